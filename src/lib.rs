@@ -1,0 +1,1 @@
+//! A PostgreSQL transaction pooler in which session advisory locks work.
