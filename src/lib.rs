@@ -1,1 +1,3 @@
 //! A PostgreSQL transaction pooler in which session advisory locks work.
+
+pub mod auth;
