@@ -1,0 +1,42 @@
+//! What an operator can set, and what can be wrong with it.
+
+use std::path::PathBuf;
+
+/// One side's settings, in PgBouncer's spelling. An empty string means the default.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Options {
+    /// The value `system` means the system's roots.
+    pub ca_file: Option<PathBuf>,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    pub protocols: String,
+    pub ciphers: String,
+    pub tls13_ciphers: String,
+    pub ecdhcurve: String,
+}
+
+/// A setting that cannot be honoured.
+#[derive(Debug, thiserror::Error)]
+#[error("{setting}: {problem}")]
+pub struct TlsError {
+    /// The full name, such as `client_tls_key_file`.
+    pub setting: String,
+    pub problem: String,
+}
+
+/// Whom the connections face, which gives the settings their names.
+#[derive(Clone, Copy)]
+pub enum Side {
+    Client,
+    Server,
+}
+
+impl Side {
+    pub fn error(self, setting: &str, problem: impl ToString) -> TlsError {
+        let side = match self {
+            Self::Client => "client",
+            Self::Server => "server",
+        };
+        TlsError { setting: format!("{side}_{setting}"), problem: problem.to_string() }
+    }
+}
