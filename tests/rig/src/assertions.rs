@@ -2,6 +2,9 @@
 
 use crate::{Client, Rig, eventually, eventually_eq};
 
+/// Keeps a search that fails again and again from filling the server.
+const MOST_BACKENDS_SEARCHED: usize = 8;
+
 impl Rig {
     /// A new client that keeps a backend, in an open transaction, until it is dropped.
     #[track_caller]
@@ -49,12 +52,23 @@ impl Rig {
     #[track_caller]
     pub fn assert_shared(&self, client: &mut Client) {
         if self.proxy.is_some() {
-            eventually("a stranger gets the client's backend", || {
-                let (pid, mut found) = (client.pid(), false);
-                self.on_every_backend(|stranger| found |= stranger.pid() == pid);
-                found
-            });
+            eventually("a stranger gets the client's backend", || self.can_be_taken(client.pid()));
         }
+    }
+
+    /// Spare backends may suit a stranger better, so each stranger pins its own until none is left.
+    fn can_be_taken(&self, pid: u32) -> bool {
+        let mut strangers = Vec::new();
+        let taken = (0..self.db.backends().len().min(MOST_BACKENDS_SEARCHED)).any(|_| {
+            let mut stranger = self.client();
+            let found = stranger.value("select pg_backend_pid(), pg_advisory_lock_shared(-1, -1)") == pid.to_string();
+            strangers.push(stranger);
+            found
+        });
+        for stranger in &mut strangers {
+            stranger.run("select pg_advisory_unlock_all()");
+        }
+        taken
     }
 
     /// The client is pinned, and its backend holds exactly these keys.

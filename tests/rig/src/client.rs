@@ -163,7 +163,7 @@ impl Client {
     /// The pid of the backend that serves the next statement.
     #[track_caller]
     pub fn pid(&mut self) -> u32 {
-        self.value("select pg_backend_pid()").parse().expect("a pid")
+        self.value("select pg_catalog.pg_backend_pid()").parse().expect("a pid")
     }
 
     /// Sends a CancelRequest and, as libpq does, waits for its connection to close.
