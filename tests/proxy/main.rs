@@ -1,0 +1,56 @@
+//! Black-box tests: the real binary between raw clients and a real PostgreSQL.
+//!
+//! `RIG_DIRECT=1` leaves the proxy out. Every test must pass that way too, which shows that it
+//! expects what PostgreSQL does; tests of what only a proxy does start with `needs_proxy!()`.
+
+macro_rules! needs_proxy {
+    () => {
+        if rig::is_direct() {
+            return;
+        }
+    };
+}
+
+/// One test per row, each calling `$check` with the row's arguments.
+macro_rules! cases {
+    ($check:ident { $($name:ident: $($argument:expr),+;)+ }) => {
+        $(#[test]
+        fn $name() {
+            $check($($argument),+);
+        })+
+    };
+}
+
+mod bad_input;
+mod budgets;
+mod catalog_changes;
+mod catalog_routes;
+mod differential;
+mod leaving;
+mod limits;
+mod lock_cost;
+mod lock_counting;
+mod lock_spellings;
+mod loss;
+mod parking;
+mod pinned_state;
+mod probe;
+mod protocol;
+mod sequences;
+mod server_trouble;
+mod settings;
+mod starting;
+mod startup_settings;
+mod statements;
+mod sweep;
+mod tools;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_lockkeeper");
+
+fn setup() -> rig::Setup {
+    rig::Setup::new(BINARY)
+}
+
+fn launch() -> rig::Launch {
+    rig::Launch::new(BINARY)
+}
