@@ -1,0 +1,161 @@
+//! The tables of keys for one database, one user and one peer. An unset key inherits.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Secret;
+use super::error::{ConfigError, Result};
+use super::key::{Key, key};
+use super::keywords::{ChannelBinding, LoadBalance, PoolMode, SslMode};
+use super::syntax::Plain;
+
+pub(super) trait Entry: Default + 'static {
+    const WHAT: &'static str;
+    const KEYS: &'static [Key<Self>];
+
+    fn key(name: &str) -> Result<&'static Key<Self>> {
+        // PgBouncer's older spelling.
+        let name = if name == "reserve_pool" { "reserve_pool_size" } else { name };
+        let unknown = || ConfigError::unknown(Self::WHAT, name, Self::KEYS.iter().map(|key| key.name));
+        Self::KEYS.iter().find(|key| key.name == name).ok_or_else(unknown)
+    }
+}
+
+macro_rules! entries {
+    ($(#[doc = $about:literal] $entry:ident, $what:literal {$(#[doc = $doc:literal] $name:ident: $type:ty,)+})+) => {$(
+        #[doc = $about]
+        #[derive(Debug, Clone, Default, PartialEq)]
+        pub struct $entry {
+            $(#[doc = $doc] pub $name: $type,)+
+        }
+
+        impl Entry for $entry {
+            const WHAT: &'static str = $what;
+            const KEYS: &'static [Key<Self>] = &[$(key!($name, $type, Plain, $doc)),+];
+        }
+    )+};
+}
+
+entries! {
+    /// A database that clients can ask for, and the server behind it.
+    DatabaseEntry, "database key" {
+        /// Host names, addresses or Unix socket directories; by default, the local Unix socket.
+        host: Vec<String>,
+        /// The server's port; by default, 5432.
+        port: Option<u16>,
+        /// The database's name on the server; by default, the name that the client asked for.
+        dbname: Option<String>,
+        /// The role for every backend; by default, the client's own.
+        user: Option<String>,
+        /// That role's password; by default, the one on file for it.
+        password: Option<Secret>,
+        /// `round-robin`, the default, takes the hosts in turn; `disable` keeps to one until it fails.
+        load_balance_hosts: Option<LoadBalance>,
+        /// Replaces `server_tls_sslmode`.
+        sslmode: Option<SslMode>,
+        /// Replaces `server_tls_ca_file`; `system` means the system's authorities.
+        sslrootcert: Option<PathBuf>,
+        /// Replaces `server_tls_cert_file`.
+        sslcert: Option<PathBuf>,
+        /// Replaces `server_tls_key_file`.
+        sslkey: Option<PathBuf>,
+        /// As in libpq; by default, `prefer`.
+        channel_binding: Option<ChannelBinding>,
+        /// Sent in each backend's start-up packet.
+        options: Option<String>,
+        /// Sent in each backend's start-up packet.
+        application_name: Option<String>,
+        /// Sent in each backend's start-up packet.
+        client_encoding: Option<String>,
+        /// Sent in each backend's start-up packet.
+        datestyle: Option<String>,
+        /// Sent in each backend's start-up packet.
+        timezone: Option<String>,
+        /// Runs on each new backend.
+        connect_query: Option<String>,
+        /// Replaces the global setting.
+        auth_user: Option<String>,
+        /// Replaces the global setting.
+        auth_query: Option<String>,
+        /// Replaces the global setting.
+        auth_dbname: Option<String>,
+        /// Replaces the global setting.
+        pool_mode: Option<PoolMode>,
+        /// Replaces `default_pool_size`.
+        pool_size: Option<usize>,
+        /// Replaces the global setting.
+        min_pool_size: Option<usize>,
+        /// Replaces the global setting. Also spelled `reserve_pool`.
+        reserve_pool_size: Option<usize>,
+        /// Replaces the global setting, unless 0.
+        max_db_connections: Option<usize>,
+        /// Replaces the global setting, unless 0.
+        max_db_client_connections: Option<usize>,
+        /// Replaces the global setting.
+        max_pinned_connections: Option<usize>,
+        /// Replaces the global setting, unless 0.
+        server_lifetime: Option<Duration>,
+        /// Replaces the global setting.
+        query_wait_timeout: Option<Duration>,
+        /// Replaces the global setting.
+        lock_hold_warning: Option<Duration>,
+        /// Replaces the global setting.
+        lock_hold_timeout: Option<Duration>,
+        /// Replaces the global setting.
+        lock_idle_timeout: Option<Duration>,
+    }
+
+    /// What is particular to one user.
+    UserEntry, "user key" {
+        /// The password, MD5 hash or SCRAM verifier, in place of a line in `auth_file`.
+        password: Option<Secret>,
+        /// For backends of this role.
+        pool_mode: Option<PoolMode>,
+        /// For backends of this role.
+        pool_size: Option<usize>,
+        /// For backends of this role.
+        reserve_pool_size: Option<usize>,
+        /// For backends of this role, unless 0.
+        max_user_connections: Option<usize>,
+        /// For backends of this role, unless 0.
+        query_timeout: Option<Duration>,
+        /// For backends of this role, unless 0.
+        idle_transaction_timeout: Option<Duration>,
+        /// For backends of this role, unless 0.
+        transaction_timeout: Option<Duration>,
+        /// For clients that log in by this name, unless 0.
+        max_user_client_connections: Option<usize>,
+        /// For clients that log in by this name, unless 0.
+        client_idle_timeout: Option<Duration>,
+        /// For clients that log in by this name.
+        query_wait_timeout: Option<Duration>,
+        /// For clients that log in by this name.
+        lock_hold_warning: Option<Duration>,
+        /// For clients that log in by this name.
+        lock_hold_timeout: Option<Duration>,
+        /// For clients that log in by this name.
+        lock_idle_timeout: Option<Duration>,
+    }
+
+    /// Another lockkeeper behind the same address, to which cancels are forwarded.
+    PeerEntry, "peer key" {
+        /// Its host name, address or Unix socket directory. Required.
+        host: Option<String>,
+        /// Its port; by default, 6432.
+        port: Option<u16>,
+        /// Cancels in flight to it at one time; by default, `default_pool_size`.
+        pool_size: Option<usize>,
+    }
+}
+
+impl DatabaseEntry {
+    pub fn port(&self) -> u16 {
+        self.port.unwrap_or(5432)
+    }
+}
+
+impl PeerEntry {
+    pub fn port(&self) -> u16 {
+        self.port.unwrap_or(6432)
+    }
+}
