@@ -29,6 +29,11 @@ fn value(text: &str) -> Result<(String, &str)> {
     let Some(mut rest) = text.strip_prefix('\'') else {
         return match text.split_once([' ', '\t']).unwrap_or((text, "")) {
             ("", _) => Err(ConfigError::new("the value is missing")),
+            // Either slip would swallow the next pairs, and could put a password in a logged host name.
+            (value, _) if value.starts_with("password=") => Err(ConfigError::new("the value is missing")),
+            (value, _) if value.contains(char::is_whitespace) => {
+                Err(ConfigError::new("the value has a non-breaking or other odd space; retype it, or quote the value"))
+            }
             (value, rest) => Ok((value.to_owned(), rest)),
         };
     };

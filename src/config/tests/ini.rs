@@ -79,6 +79,8 @@ fn a_malformed_line_does_not_reveal_its_password() {
         "db = password=my hunter2=x",
         "db = password='hunter2",
         "db = port= password=hunter2",
+        "db = host= password=hunter2",
+        "db = host=a\u{a0}password=hunter2",
         "db password=hunter2",
         "db = postgres://app:hunter2@host/db?sslmode=require",
         "[pgbouncer]\nauth_ldap_options = ldapbindpasswd=hunter2",
