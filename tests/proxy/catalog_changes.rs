@@ -83,11 +83,13 @@ fn fingerprint_finds(ddl: &str, sql: &str) {
     let mut client = rig.client();
     settle(&rig, &mut client);
     let before = detection(&rig)["watched_names"].clone();
+    let exposed = client.pid();
     rig.db.run(ddl);
     eventually("more names are watched", || {
         client.run("select 1");
         detection(&rig)["watched_names"] != before
     });
+    eventually("backends that may hold an unseen lock are retired", || !rig.db.backends().contains(&exposed));
     settle(&rig, &mut client);
     client.run(sql);
     rig.assert_holds_until_released(&mut client, &["7"]);

@@ -21,6 +21,8 @@ fn number(variable: &str, default: u64) -> u64 {
 fn agrees_with_postgresql(topics: &[Topic]) {
     let first = number("DIFFERENTIAL_SEED", 1);
     for seed in first..first + number("DIFFERENTIAL_COUNT", DEFAULT_COUNT) {
+        // Shown on any failure, even one that cannot be shrunk, such as a panic in the proxy.
+        println!("DIFFERENTIAL_SEED={seed}");
         let program = generate::program(seed, topics);
         if let Some(difference) = play::compare(&program) {
             let (program, difference) = shrink::shrink(program, difference);
