@@ -34,13 +34,16 @@ pub fn compare(program: &Program) -> Option<Difference> {
     let setup = || crate::setup().sql(SCHEMA).pool_size(CLIENTS + 1).set("max_prepared_statements", 4);
     let wanted: Vec<_> = {
         let mut direct = Stage::new(setup().without_proxy(), program);
-        program.steps.iter().map(|step| direct.play(step, None)).collect()
+        let play = |step: &Step| {
+            trace(step);
+            let outcome = direct.play(step, None);
+            trace(&outcome);
+            outcome
+        };
+        program.steps.iter().map(play).collect()
     };
     let mut proxied = Stage::new(setup(), program);
     program.steps.iter().zip(&wanted).enumerate().find_map(|(n, (step, wanted))| {
-        if std::env::var_os("DIFFERENTIAL_PRINT").is_some() {
-            println!("{n}. {step:?}\n   {wanted:?}");
-        }
         // The rig panics when a reply never comes, which is a difference like any other.
         let proxied = match catch_unwind(AssertUnwindSafe(|| proxied.play(step, Some(wanted)))) {
             Ok(outcome) if outcome == *wanted => return None,
@@ -49,6 +52,12 @@ pub fn compare(program: &Program) -> Option<Difference> {
         };
         Some(Difference { step: n, direct: format!("{wanted:?}"), proxied })
     })
+}
+
+fn trace(what: &dyn fmt::Debug) {
+    if std::env::var_os("DIFFERENTIAL_PRINT").is_some() {
+        println!("{what:?}");
+    }
 }
 
 struct Stage<'a> {
@@ -100,7 +109,10 @@ impl<'a> Stage<'a> {
             }
             Action::Wait(request) => {
                 client.send(&[request.bytes()]);
-                wait_or_cancel(&self.rig, client)
+                let replies = wait_or_cancel(&self.rig, client);
+                // A later Bind must not run the call again, with nobody there to cancel it.
+                client.sync(&[frontend::close_statement("")]);
+                replies
             }
             Action::Cancel => {
                 client.cancel();
