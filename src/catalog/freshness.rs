@@ -1,0 +1,182 @@
+//! The current snapshot of one database, and the rule for when it is stale.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use arc_swap::{ArcSwap, Guard};
+use parking_lot::Mutex;
+
+use super::Snapshot;
+
+/// Every probe after opaque code reads each of these.
+const MAX_CUSTOM_SETTINGS: usize = 500;
+
+#[derive(Debug, Default)]
+pub struct Catalog {
+    snapshot: ArcSwap<Snapshot>,
+    /// The snapshot's version while it can be believed, and zero otherwise.
+    trusted: AtomicU64,
+    state: Mutex<State>,
+    custom_settings: Mutex<BTreeSet<Box<[u8]>>>,
+    sequences_read: AtomicBool,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    definitions_running: usize,
+    /// Counts the changes that are known to have happened.
+    changes: u64,
+    /// The count when the snapshot's read began.
+    changes_read: Option<u64>,
+    /// No fingerprint has vouched for the snapshot lately.
+    expired: bool,
+    failure: Option<String>,
+    unexplained_stray: bool,
+}
+
+/// DDL that has been sent and whose transaction has not ended.
+#[derive(Debug)]
+pub struct Definition(Arc<Catalog>);
+
+impl Drop for Definition {
+    fn drop(&mut self) {
+        self.0.update(|state| {
+            state.definitions_running -= 1;
+            state.changes += 1;
+        });
+    }
+}
+
+/// A read that has begun. It shows only the changes made before this moment.
+#[derive(Debug)]
+pub struct Reading(u64);
+
+impl Catalog {
+    #[inline]
+    pub fn snapshot(&self) -> Guard<Arc<Snapshot>> {
+        self.snapshot.load()
+    }
+
+    /// Whether a verdict from this version of the snapshot still holds.
+    #[inline]
+    pub fn trusts(&self, version: u64) -> bool {
+        version != 0 && self.trusted.load(Ordering::SeqCst) == version
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        let version = if state.doubt().is_none() { self.snapshot().version } else { 0 };
+        self.trusted.store(version, Ordering::SeqCst);
+    }
+
+    pub fn begin_definition(self: &Arc<Self>) -> Definition {
+        self.update(|state| state.definitions_running += 1);
+        Definition(self.clone())
+    }
+
+    /// The catalog was changed from outside the proxy.
+    pub fn changed(&self) {
+        self.update(|state| state.changes += 1);
+    }
+
+    pub fn set_expired(&self, expired: bool) {
+        self.update(|state| state.expired = expired);
+    }
+
+    pub fn set_unexplained_stray(&self, found: bool) {
+        self.update(|state| state.unexplained_stray = found);
+    }
+
+    pub fn needs_reading(&self) -> bool {
+        let state = self.state.lock();
+        state.changes_read.is_none_or(|read| read != state.changes && state.definitions_running == 0)
+    }
+
+    pub fn begin_reading(&self) -> Reading {
+        Reading(self.state.lock().changes)
+    }
+
+    pub fn publish(&self, reading: Reading, mut snapshot: Snapshot) {
+        self.update(|state| {
+            snapshot.version = self.snapshot().version + 1;
+            self.snapshot.store(Arc::new(snapshot));
+            (state.changes_read, state.expired, state.failure) = (Some(reading.0), false, None);
+        });
+    }
+
+    /// Says whether this failure differs from the last.
+    pub fn fail(&self, reason: String) -> bool {
+        let mut is_news = false;
+        self.update(|state| is_news = state.failure.replace(reason.clone()) != Some(reason));
+        is_news
+    }
+
+    /// Why every transaction is being probed, if it is.
+    pub fn reason_to_probe(&self) -> Option<String> {
+        let route =
+            || Some(format!("{} reaches session state without being named", self.snapshot().nameless_route.as_ref()?));
+        self.state.lock().doubt().map(str::to_owned).or_else(route)
+    }
+
+    pub fn custom_settings(&self) -> Vec<Box<[u8]>> {
+        self.custom_settings.lock().iter().cloned().collect()
+    }
+
+    pub fn note_custom_setting(&self, name: &[u8]) {
+        let mut names = self.custom_settings.lock();
+        if names.len() < MAX_CUSTOM_SETTINGS && !names.contains(name) {
+            names.insert(name.into());
+        }
+    }
+
+    /// Whether any client has asked for `currval` or `lastval`.
+    #[inline]
+    pub fn sequences_are_read(&self) -> bool {
+        self.sequences_read.load(Ordering::Relaxed)
+    }
+
+    pub fn note_sequence_read(&self) {
+        self.sequences_read.store(true, Ordering::Relaxed);
+    }
+}
+
+impl State {
+    fn doubt(&self) -> Option<&str> {
+        if self.unexplained_stray {
+            Some("a stray lock came from code that the catalog does not show; RELOAD ends this")
+        } else if self.definitions_running > 0 {
+            Some("a transaction with DDL is running")
+        } else if self.changes_read != Some(self.changes) {
+            Some(self.failure.as_deref().unwrap_or("the catalog is due to be read"))
+        } else if self.expired {
+            Some("the catalog has not been checked for changes lately")
+        } else {
+            None
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_read_begun_after_the_ddl_ended_is_believed() {
+        let catalog = Arc::new(Catalog::default());
+        assert!(!catalog.trusts(0));
+        catalog.publish(catalog.begin_reading(), Snapshot::default());
+        assert!(catalog.trusts(1));
+
+        let definition = catalog.begin_definition();
+        assert!(!catalog.trusts(1));
+        let early = catalog.begin_reading();
+        drop(definition);
+        catalog.publish(early, Snapshot::default());
+        assert!(!catalog.trusts(2) && catalog.needs_reading());
+
+        catalog.publish(catalog.begin_reading(), Snapshot::default());
+        assert!(catalog.trusts(3) && !catalog.trusts(2));
+    }
+}

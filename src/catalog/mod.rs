@@ -1,0 +1,41 @@
+//! From catalog rows to watched names, and whether they can still be believed. No I/O.
+
+mod freshness;
+mod graph;
+mod queries;
+mod reader;
+
+pub use freshness::{Catalog, Definition, Reading};
+pub use queries::{PRELUDE, Scope, fingerprint_query};
+pub use reader::Reader;
+
+use crate::sql::{Effects, Vocabulary, Watch};
+
+/// The names in one database that can reach session state, as of one moment.
+#[derive(Debug, Default)]
+pub struct Snapshot {
+    /// Zero until a snapshot has been read.
+    pub version: u64,
+    pub vocabulary: Vocabulary,
+    /// What any statement can do, through an object that it need not name.
+    pub nameless: Watch,
+    /// The first such object.
+    pub nameless_route: Option<String>,
+    pub fingerprints: [Vec<u8>; 2],
+}
+
+impl Snapshot {
+    pub fn watched_names(&self) -> usize {
+        self.vocabulary.watched().filter(|(_, watch)| watch.effects().intersects(Effects::PROBED)).count()
+    }
+
+    /// Whether a statement that `older` called inert may have left state behind.
+    pub fn watches_more_than(&self, older: &Snapshot) -> bool {
+        let is_news = |new: &Watch, old: Option<&Watch>| {
+            let old = old.map_or((Effects::empty(), Effects::empty()), |old| (old.always, old.effects()));
+            (new.always - old.0 | new.effects() - old.1).intersects(Effects::PROBED)
+        };
+        is_news(&self.nameless, Some(&older.nameless))
+            || self.vocabulary.watched().any(|(name, watch)| is_news(watch, older.vocabulary.watch_of(name)))
+    }
+}

@@ -1,0 +1,194 @@
+//! The SQL that reads the catalog. It deparses nothing, so it never waits for DDL, and it needs
+//! no privilege. The first column of each row says what the row is.
+
+/// Opens a transaction of the proxy's own on a backend that may carry any client's settings.
+pub const PRELUDE: &str = "SET LOCAL statement_timeout = 0; SET LOCAL ROLE NONE; \
+    SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL client_encoding = SQL_ASCII; \
+    SET LOCAL lock_timeout = '2s'; SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL jit = off; \
+    SET LOCAL max_parallel_workers_per_gather = 0;";
+
+/// Objects that come with the server have lower OIDs, and `pg_depend` records no use of most.
+pub const FIRST_USER_OID: u32 = 16384;
+
+/// The catalogs that one fingerprint covers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// Routines, triggers, rules and policies.
+    Code,
+    /// The catalogs that grow with the number of tables.
+    Tables,
+}
+
+/// One row, whose last column changes when the catalogs do. Temporary objects do not count.
+pub fn fingerprint_query(scope: Scope) -> String {
+    let part = |catalog: &str, value: &str, filter: &str| {
+        format!("(SELECT count(*) || ':' || coalesce(sum({value}), 0) FROM {catalog} WHERE {filter})")
+    };
+    let lasting = |catalog, relation: &str, filter: &str| {
+        part(catalog, "xmin::text::int8", &format!("{relation} NOT IN (TABLE temporary_objects) AND {filter}"))
+    };
+    let own = &format!("oid >= {FIRST_USER_OID}");
+    let parts = match scope {
+        Scope::Code => vec![
+            lasting("pg_proc", "oid", own),
+            lasting("pg_trigger", "tgrelid", "NOT tgisinternal"),
+            lasting("pg_rewrite", "ev_class", own),
+            lasting("pg_policy", "polrelid", own),
+            lasting("pg_event_trigger", "oid", own),
+        ],
+        Scope::Tables => vec![
+            // TRUNCATE and REFRESH give a row a new xmin, and change nothing that matters here.
+            part(
+                "pg_class",
+                "hashname(relname) # oid::int4",
+                "relpersistence <> 't' AND relkind IN ('r', 'p', 'v', 'm', 'f')",
+            ),
+            lasting("pg_attrdef", "adrelid", "true"),
+            lasting("pg_constraint", "conrelid", "contype IN ('c', 'f')"),
+            lasting("pg_index", "indrelid", "(indexprs IS NOT NULL OR indpred IS NOT NULL)"),
+            lasting("pg_inherits", "inhrelid", "true"),
+            lasting("pg_statistic_ext", "stxrelid", "true"),
+            lasting("pg_type", "oid", "typtype = 'd'"),
+            lasting("pg_operator", "oid", own),
+            lasting("pg_cast", "oid", own),
+            lasting("pg_amproc", "oid", own),
+        ],
+    };
+    format!(
+        "WITH temporary_objects AS (SELECT objid FROM pg_depend WHERE refclassid = 'pg_namespace'::regclass \
+         AND refobjid = ANY (ARRAY(SELECT oid FROM pg_namespace WHERE starts_with(nspname, 'pg_temp_')))) \
+         SELECT 'fingerprint', {}, concat_ws(' ', {});",
+        scope as u8,
+        parts.join(", ")
+    )
+}
+
+/// Opens the snapshot's transaction, and reads all that does not depend on what is watched.
+pub fn opening_query() -> String {
+    format!(
+        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {PRELUDE} {} {}
+         SELECT 'keyword', word, catcode FROM pg_get_keywords();
+         SELECT 'type', typname FROM pg_type WHERE typrelid = 0 AND typcategory <> 'A';
+         SELECT 'routine', p.oid, proname, lanname, CASE WHEN lanname <> 'c' THEN prosrc END
+         FROM pg_proc p JOIN pg_language l ON l.oid = prolang ORDER BY p.oid",
+        fingerprint_query(Scope::Code),
+        fingerprint_query(Scope::Tables),
+    )
+}
+
+/// For each kind of object that holds an expression: its catalog, its key, its owner's kind and OID,
+/// when it runs, and its node trees.
+const HOLDERS: [[&str; 6]; 11] = [
+    ["pg_trigger", "oid", "'relation'", "tgrelid", "'on write'", "tgqual"],
+    ["pg_attrdef", "oid", "'relation'", "adrelid", "'on write'", "adbin"],
+    [
+        "pg_rewrite",
+        "oid",
+        "'relation'",
+        "ev_class",
+        "CASE ev_type WHEN '1' THEN 'alike' ELSE 'on write' END",
+        "ev_action, ev_qual",
+    ],
+    ["pg_policy", "oid", "'relation'", "polrelid", "'alike'", "polqual, polwithcheck"],
+    // The planner evaluates parts of these even for a statement that only reads.
+    [
+        "pg_constraint",
+        "oid",
+        "CASE conrelid WHEN 0 THEN 'nameless' ELSE 'relation' END",
+        "conrelid",
+        "'alike'",
+        "conbin",
+    ],
+    ["pg_index", "indexrelid", "'relation'", "indrelid", "'alike'", "indexprs, indpred"],
+    ["pg_partitioned_table", "partrelid", "'relation'", "partrelid", "'alike'", "partexprs"],
+    ["pg_statistic_ext", "oid", "'relation'", "stxrelid", "'alike'", "stxexprs"],
+    ["pg_proc", "oid", "'routine'", "oid", "'always'", "prosqlbody, proargdefaults"],
+    ["pg_type", "oid", "'nameless'", "0::oid", "'always'", "typdefaultbin"],
+    ["pg_event_trigger", "oid", "'ddl'", "0::oid", "'always'", "NULL::text"],
+];
+
+/// Catalogs that name a function in a plain column.
+const CALLERS: [[&str; 5]; 3] = [
+    ["pg_operator", "oid", "'nameless'", "0::oid", "ARRAY[oprcode]"],
+    ["pg_cast", "oid", "'nameless'", "0::oid", "ARRAY[castfunc]"],
+    [
+        "pg_aggregate",
+        "aggfnoid::oid",
+        "'routine'",
+        "aggfnoid::oid",
+        "ARRAY[aggtransfn, aggfinalfn, aggcombinefn, aggmtransfn, aggminvtransfn, aggmfinalfn]",
+    ],
+];
+
+fn class_of(catalog: &str) -> String {
+    match catalog {
+        "pg_index" | "pg_partitioned_table" => "'pg_class'::regclass".into(),
+        _ => format!("'{catalog}'::regclass"),
+    }
+}
+
+fn join(oids: impl Iterator<Item = u32>, separator: &str) -> String {
+    oids.map(|oid| oid.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// The objects that reach these routines and relations in one step. Each row is: the source's kind
+/// and OID, the owner's kind and OID, when it runs, the owner's name, and any node tree.
+pub fn routes_query(routines: &[u32], relations: &[u32]) -> String {
+    let array = |oids: &[u32]| format!("'{{{}}}'::oid[]", join(oids.iter().copied(), ","));
+    let (routine_oids, relation_oids) = (array(routines), array(relations));
+    let mut routes = Vec::new();
+    for [catalog, key, kind, owner, when, _] in HOLDERS {
+        routes.push(format!(
+            "SELECT source_kind, source, {kind}, {owner}, {when}, classid, objid, NULL FROM uses, \
+             LATERAL (SELECT * FROM {catalog} WHERE {key} = objid OFFSET 0) o WHERE classid = {}",
+            class_of(catalog)
+        ));
+    }
+    let modelled = HOLDERS.map(|[catalog, ..]| class_of(catalog)).join(", ");
+    routes.push(format!(
+        "SELECT source_kind, source, CASE classid WHEN 'pg_class'::regclass THEN 'relation' ELSE 'nameless' END, objid, \
+         'alike', classid, objid, NULL FROM uses WHERE source_kind = 'routine' AND (classid NOT IN ({modelled}) \
+         OR classid = 'pg_class'::regclass AND objsubid > 0)"
+    ));
+    for (source, owner) in [("inhrelid", "inhparent"), ("inhparent", "inhrelid")] {
+        routes.push(format!(
+            "SELECT 'relation', {source}, 'relation', {owner}, 'alike', 0, 0, NULL FROM pg_inherits WHERE {source} = ANY ({relation_oids})"
+        ));
+    }
+    routes.push(format!(
+        "SELECT 'relation', conrelid, 'relation', confrelid, 'on write', 0, 0, NULL FROM pg_constraint \
+         WHERE conrelid = ANY ({relation_oids}) AND contype = 'f'"
+    ));
+    let builtins = join(routines.iter().copied().filter(|&oid| oid < FIRST_USER_OID), "|");
+    if !builtins.is_empty() {
+        for [catalog, key, kind, owner, when, trees] in HOLDERS {
+            let has_tree = trees.split(", ").map(|tree| format!("{tree} IS NOT NULL")).collect::<Vec<_>>().join(" OR ");
+            routes.push(format!(
+                "SELECT 'routine', found[1]::oid, {kind}, {owner}, {when}, {}, {key}, \
+                 CASE WHEN found[1]::oid = 'set_config'::regproc THEN concat({trees}) END \
+                 FROM {catalog}, regexp_matches(concat({trees}), 'funcid ({builtins}) ', 'g') found WHERE {has_tree}",
+                class_of(catalog)
+            ));
+        }
+        for [catalog, key, kind, owner, functions] in CALLERS {
+            routes.push(format!(
+                "SELECT 'routine', called, {kind}, {owner}, 'always', {}, {key}, NULL \
+                 FROM {catalog}, unnest({functions}::oid[]) called WHERE called = ANY ({routine_oids})",
+                class_of(catalog)
+            ));
+        }
+    }
+    format!(
+        "WITH uses AS MATERIALIZED (
+           SELECT 'routine' AS source_kind, refobjid AS source, classid, objid, objsubid FROM pg_depend
+           WHERE refclassid = 'pg_proc'::regclass AND refobjid = ANY ({routine_oids})
+           UNION SELECT 'relation', refobjid, classid, objid, 0 FROM pg_depend
+           WHERE refclassid = 'pg_class'::regclass AND refobjid = ANY ({relation_oids})
+           AND classid IN ('pg_rewrite'::regclass, 'pg_policy'::regclass, 'pg_proc'::regclass)),
+         routes (source_kind, source, kind, owner, runs, classid, objid, tree) AS ({})
+         SELECT DISTINCT 'route', source_kind, source, kind, owner, runs, CASE kind
+           WHEN 'relation' THEN (SELECT relname::text FROM pg_class WHERE oid = owner)
+           WHEN 'nameless' THEN pg_describe_object(classid, objid, 0) END, tree FROM routes",
+        routes.join(" UNION ALL ")
+    )
+}

@@ -1,0 +1,67 @@
+//! The ways in which a statement can matter to the proxy.
+
+bitflags::bitflags! {
+    #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+    pub struct Effects: u32 {
+        /// May take or release a session lock in a way that cannot be counted.
+        const LOCKS = 1;
+        /// May change the settings that its verdict names.
+        const NAMED_SETTINGS = 1 << 1;
+        /// May change any setting that the server lists.
+        const LISTED_SETTINGS = 1 << 2;
+        /// May set a custom setting whose name nobody can list.
+        const HIDDEN_SETTINGS = 1 << 3;
+        const LISTEN = 1 << 4;
+        const TEMP = 1 << 5;
+        const CURSOR = 1 << 6;
+        const PREPARED = 1 << 7;
+        /// May end state that pins.
+        const RELEASES = 1 << 8;
+        /// Leaves state that no probe can see and no reset undoes: a random seed, a loaded library.
+        const PERMANENT = 1 << 9;
+
+        const DDL = 1 << 10;
+        /// May open a new route to session state, so the catalog snapshot goes stale.
+        const RESHAPES = 1 << 11;
+        /// May wait for an advisory lock of either level.
+        const BLOCKS = 1 << 12;
+        /// May take a transaction-level lock.
+        const TRANSACTION_LOCKS = 1 << 13;
+        /// Names a function that takes a session lock.
+        const TAKES = 1 << 14;
+        const WRITES = 1 << 15;
+        const ADVANCES_SEQUENCE = 1 << 16;
+        const READS_SEQUENCE = 1 << 17;
+        const COPY = 1 << 18;
+        const BEGINS = 1 << 19;
+        const COMMITS = 1 << 20;
+        /// May change how later statements are lexed.
+        const DIALECT = 1 << 21;
+        /// May drop prepared statements.
+        const DEALLOCATES = 1 << 22;
+        /// Runs SQL that is built at run time.
+        const DYNAMIC = 1 << 23;
+    }
+}
+
+impl Effects {
+    pub const SETTINGS: Effects = Effects::NAMED_SETTINGS.union(Effects::LISTED_SETTINGS);
+
+    /// State that pins, other than locks.
+    pub const OBJECTS: Effects = Effects::LISTEN.union(Effects::TEMP).union(Effects::CURSOR).union(Effects::PREPARED);
+
+    /// What a probe can ask about.
+    pub const PROBED: Effects = Effects::LOCKS.union(Effects::SETTINGS).union(Effects::OBJECTS);
+
+    /// Code that cannot be read may leave anything behind.
+    pub const OPAQUE: Effects =
+        Effects::PROBED.union(Effects::HIDDEN_SETTINGS).union(Effects::ADVANCES_SEQUENCE).union(Effects::DYNAMIC);
+
+    /// What a routine passes on to its callers. The rest describes one statement's own text.
+    pub const INHERITED: Effects = Effects::TAKES
+        .union(Effects::WRITES)
+        .union(Effects::COPY)
+        .union(Effects::BEGINS)
+        .union(Effects::DEALLOCATES)
+        .complement();
+}

@@ -1,0 +1,94 @@
+//! What the analyzer found in a statement.
+
+use std::sync::Arc;
+
+use super::arguments::Argument;
+use super::lock::{CallSite, Level};
+use super::{Effects, NameHash};
+
+/// Inert text has no effects that need a probe and no details, and so costs no allocation.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub struct Verdict {
+    pub effects: Effects,
+    pub details: Option<Arc<Details>>,
+}
+
+impl Verdict {
+    /// For a statement whose text was never seen.
+    pub const UNSEEN: Verdict = Verdict { effects: Effects::OPAQUE.union(Effects::COPY), details: None };
+
+    pub fn command(&self) -> Option<&Command> {
+        self.details.as_ref()?.command.as_ref()
+    }
+
+    /// The lock call that is the whole statement.
+    pub fn lone_call(&self) -> Option<&CallSite> {
+        let details = self.details.as_deref()?;
+        details.calls.first().filter(|_| details.command == Some(Command::LockCall))
+    }
+
+    /// The session lock call whose one result row says all that the statement did.
+    pub fn counted_call(&self) -> Option<&CallSite> {
+        self.lone_call().filter(|call| call.function.level == Level::Session)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub struct Details {
+    pub command: Option<Command>,
+    pub calls: Vec<CallSite>,
+    /// Settings that may change, in lower case.
+    pub settings: Vec<Box<[u8]>>,
+    pub setting_calls: Vec<SettingCall>,
+    pub resets: Vec<Reset>,
+    /// Prepared statements that the SQL names, in order.
+    pub statements: Vec<(StatementUse, Box<[u8]>)>,
+}
+
+/// Text that is, as a whole, something that the proxy handles specially.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Command {
+    LockCall,
+    DiscardAll,
+    DeallocateAll,
+    Deallocate(Box<[u8]>),
+    /// Only statements that reset, as a driver sends when its own pool takes a connection back.
+    Cleanup {
+        unlocks_all: bool,
+        resets_all: bool,
+    },
+}
+
+/// A call of `set_config` whose effect depends on its parameters.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SettingCall {
+    pub name: Argument,
+    pub value: Argument,
+}
+
+/// A statement that returns settings to the backend's defaults, which are not the client's.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Reset {
+    /// `None` is all of them.
+    pub name: Option<Box<[u8]>>,
+    pub local: bool,
+    /// The statement's position among those of the text.
+    pub index: usize,
+    /// The offset at which the statement ends.
+    pub end: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StatementUse {
+    Prepare,
+    Execute,
+    Deallocate,
+}
+
+/// What the body of a routine does by itself, and the names through which it may do more.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub struct Routine {
+    pub effects: Effects,
+    pub settings: Vec<Box<[u8]>>,
+    pub mentions: Vec<NameHash>,
+}

@@ -1,0 +1,290 @@
+//! What each name means: a keyword, a built-in that reaches session state, a watched name, or
+//! a name that is known to be harmless.
+
+use std::hash::BuildHasher;
+use std::sync::LazyLock;
+
+use foldhash::{HashMap, HashSet};
+
+use super::Effects;
+use super::lock::Function;
+use crate::wire::request::MAX_NAME_LEN;
+
+/// Stands for a name where there are too many to keep. It is seeded anew in each process.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct NameHash(u64);
+
+impl NameHash {
+    pub fn of(name: &[u8]) -> NameHash {
+        static STATE: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
+        NameHash(STATE.hash_one(name))
+    }
+
+    /// Enough where a collision only makes the proxy watch one name too many.
+    pub fn short(self) -> u32 {
+        self.0 as u32
+    }
+}
+
+/// What naming a routine or a relation can lead to.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub struct Watch {
+    pub always: Effects,
+    /// Triggers, defaults and constraints do not run for a statement that only reads.
+    pub on_write: Effects,
+    pub settings: Vec<Box<[u8]>>,
+}
+
+impl Watch {
+    pub fn always(effects: Effects) -> Watch {
+        Watch { always: effects, ..Watch::default() }
+    }
+
+    pub fn effects(&self) -> Effects {
+        self.always | self.on_write
+    }
+
+    /// Adds `other`, and says whether that was news.
+    pub fn absorb(&mut self, other: &Watch) -> bool {
+        let before = (self.always, self.on_write, self.settings.len());
+        self.always |= other.always;
+        self.on_write |= other.on_write;
+        for name in &other.settings {
+            if !self.settings.contains(name) {
+                self.settings.push(name.clone());
+            }
+        }
+        before != (self.always, self.on_write, self.settings.len())
+    }
+}
+
+/// The keywords that the analyzer acts on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Keyword {
+    #[default]
+    None,
+    Select,
+    With,
+    As,
+    On,
+    Distinct,
+    Into,
+    Temp,
+    Hold,
+    Insert,
+    /// The other statements that fire triggers.
+    Write,
+    Copy,
+    Create,
+    Execute,
+    Explain,
+    Begin,
+    Commit,
+    /// In a routine, a statement may follow.
+    Then,
+    /// A relation or an alias follows, with perhaps a column list.
+    BeforeRelation,
+    /// Opens a statement that `command` reads.
+    Command,
+    PgCatalog,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Builtin {
+    #[default]
+    None,
+    Lock(Function),
+    SetConfig,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Meaning {
+    pub keyword: Keyword,
+    /// Unquoted and unqualified, the word cannot name a routine or a relation.
+    pub reserved: bool,
+    pub builtin: Builtin,
+    pub watch: Option<Box<Watch>>,
+}
+
+const KEYWORDS: [(Keyword, &str); 20] = [
+    (Keyword::Select, "select"),
+    (Keyword::With, "with recursive"),
+    (Keyword::As, "as"),
+    (Keyword::On, "on using"),
+    (Keyword::Distinct, "distinct"),
+    (Keyword::Into, "into"),
+    (Keyword::Temp, "temp temporary"),
+    (Keyword::Hold, "hold"),
+    (Keyword::Insert, "insert merge"),
+    (Keyword::Write, "update delete truncate"),
+    (Keyword::Copy, "copy"),
+    (Keyword::Create, "create"),
+    (Keyword::Execute, "execute"),
+    (Keyword::Explain, "explain"),
+    (Keyword::Begin, "begin start"),
+    (Keyword::Commit, "commit end"),
+    (Keyword::Then, "then else loop"),
+    (Keyword::BeforeRelation, "table exists references view only"),
+    (
+        Keyword::Command,
+        "set reset discard listen unlisten close prepare deallocate load do call alter drop grant revoke comment \
+         security import reassign refresh vacuum analyze analyse reindex cluster",
+    ),
+    (Keyword::PgCatalog, "pg_catalog"),
+];
+
+/// Built-in names that reach session state, but for the lock functions and `set_config`.
+const BUILTINS: [(Effects, &str); 6] = [
+    (
+        // These run SQL that they are given, or read a relation by its name.
+        Effects::OPAQUE,
+        "query_to_xml query_to_xmlschema query_to_xml_and_xmlschema table_to_xml table_to_xml_and_xmlschema \
+         cursor_to_xml schema_to_xml schema_to_xml_and_xmlschema database_to_xml database_to_xml_and_xmlschema \
+         ts_stat ts_rewrite",
+    ),
+    // The clause changes what the name before it spells.
+    (Effects::OPAQUE, "uescape"),
+    (Effects::TEMP, "pg_temp"),
+    (Effects::PERMANENT, "setseed"),
+    (Effects::ADVANCES_SEQUENCE, "nextval setval"),
+    (Effects::READS_SEQUENCE, "currval lastval"),
+];
+
+const FILTER_BITS: usize = 4096;
+
+#[derive(Debug, Clone)]
+pub struct Vocabulary {
+    /// Rules out most names before they are folded and hashed.
+    filter: [u64; FILTER_BITS / 64],
+    meanings: HashMap<Box<[u8]>, Meaning>,
+    vouched: HashSet<NameHash>,
+    /// All watched names outside ASCII as one, for text that is not in the server's encoding.
+    non_ascii: Meaning,
+    /// What event triggers do.
+    pub on_ddl: Watch,
+    /// A routine outside `pg_catalog` has the name of a lock function.
+    pub shadows_locks: bool,
+}
+
+impl Default for Vocabulary {
+    fn default() -> Vocabulary {
+        let mut vocabulary = Vocabulary {
+            filter: [0; FILTER_BITS / 64],
+            meanings: HashMap::default(),
+            vouched: HashSet::default(),
+            non_ascii: Meaning::default(),
+            on_ddl: Watch::default(),
+            shadows_locks: false,
+        };
+        for (keyword, words) in KEYWORDS {
+            words.split(' ').for_each(|word| vocabulary.entry(word.as_bytes()).keyword = keyword);
+        }
+        for (effects, names) in BUILTINS {
+            names.split(' ').for_each(|name| vocabulary.watch(name.as_bytes(), &Watch::always(effects)));
+        }
+        for (name, function) in Function::ALL {
+            vocabulary.entry(name.as_bytes()).builtin = Builtin::Lock(function);
+        }
+        vocabulary.entry(b"set_config").builtin = Builtin::SetConfig;
+        vocabulary
+    }
+}
+
+/// The same for every case of an ASCII name.
+#[inline]
+fn filter_bit(name: &[u8]) -> usize {
+    let letter = |byte: Option<&u8>| byte.map_or(0, |byte| usize::from(byte | 0x20));
+    (letter(name.first()) * 961 + letter(name.last()) * 31 + name.len() * 131) % FILTER_BITS
+}
+
+impl Vocabulary {
+    fn entry(&mut self, name: &[u8]) -> &mut Meaning {
+        self.filter[filter_bit(name) / 64] |= 1 << (filter_bit(name) % 64);
+        self.vouch(name);
+        self.meanings.entry(name.into()).or_default()
+    }
+
+    pub fn vouch(&mut self, name: &[u8]) {
+        self.vouched.insert(NameHash::of(name));
+    }
+
+    pub fn watch(&mut self, name: &[u8], watch: &Watch) {
+        if !name.is_ascii() {
+            self.non_ascii.watch.get_or_insert_default().absorb(watch);
+        }
+        self.entry(name).watch.get_or_insert_default().absorb(watch);
+    }
+
+    pub fn reserve(&mut self, word: &[u8]) {
+        self.entry(word).reserved = true;
+    }
+
+    /// What a built-in does when nothing is known of its arguments.
+    pub fn builtin_effects(&self, name: &[u8]) -> Effects {
+        let Some(meaning) = self.meanings.get(name) else { return Effects::empty() };
+        match meaning.builtin {
+            Builtin::Lock(function) => function.effects(),
+            Builtin::SetConfig => Effects::LISTED_SETTINGS | Effects::HIDDEN_SETTINGS,
+            Builtin::None => meaning.watch.as_deref().map_or(Effects::empty(), Watch::effects),
+        }
+    }
+
+    pub fn watch_of(&self, name: &[u8]) -> Option<&Watch> {
+        self.meanings.get(name)?.watch.as_deref()
+    }
+
+    pub fn watched(&self) -> impl Iterator<Item = (&[u8], &Watch)> {
+        self.meanings.iter().filter_map(|(name, meaning)| Some((&**name, meaning.watch.as_deref()?)))
+    }
+
+    #[inline]
+    pub(super) fn meaning(&self, name: &mut Name, utf8: bool) -> Option<&Meaning> {
+        if !utf8 && !name.bytes().is_ascii() {
+            return Some(&self.non_ascii);
+        }
+        let bit = filter_bit(name.bytes());
+        if self.filter[bit / 64] & (1 << (bit % 64)) == 0 {
+            return None;
+        }
+        self.meanings.get(name.folded())
+    }
+
+    pub(super) fn vouches(&self, name: &mut Name) -> bool {
+        self.vouched.contains(&NameHash::of(name.folded()))
+    }
+}
+
+/// A name as the server keeps it: cut to length and, unless quoted, in lower case.
+#[derive(Debug, Clone)]
+pub struct Name {
+    bytes: [u8; MAX_NAME_LEN],
+    len: usize,
+    unfolded: bool,
+}
+
+impl Name {
+    pub const EMPTY: Name = Name { bytes: [0; MAX_NAME_LEN], len: 0, unfolded: false };
+
+    #[inline]
+    pub fn set(&mut self, written: &[u8], quoted: bool) {
+        let mut len = written.len().min(MAX_NAME_LEN);
+        while len > 0 && written.get(len).is_some_and(|byte| byte & 0xc0 == 0x80) {
+            len -= 1;
+        }
+        self.bytes[..len].copy_from_slice(&written[..len]);
+        (self.len, self.unfolded) = (len, !quoted);
+    }
+
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+
+    #[inline]
+    pub fn folded(&mut self) -> &[u8] {
+        if std::mem::take(&mut self.unfolded) {
+            self.bytes[..self.len].make_ascii_lowercase();
+        }
+        self.bytes()
+    }
+}
