@@ -12,6 +12,9 @@ use super::Snapshot;
 /// Every probe after opaque code reads each of these.
 const MAX_CUSTOM_SETTINGS: usize = 500;
 
+/// Shared by all catalogs, so that no verdict from one database is believed in another.
+static LAST_VERSION: AtomicU64 = AtomicU64::new(0);
+
 #[derive(Debug, Default)]
 pub struct Catalog {
     snapshot: ArcSwap<Snapshot>,
@@ -100,7 +103,7 @@ impl Catalog {
 
     pub fn publish(&self, reading: Reading, mut snapshot: Snapshot) {
         self.update(|state| {
-            snapshot.version = self.snapshot().version + 1;
+            snapshot.version = LAST_VERSION.fetch_add(1, Ordering::Relaxed) + 1;
             self.snapshot.store(Arc::new(snapshot));
             (state.changes_read, state.expired, state.failure) = (Some(reading.0), false, None);
         });
@@ -165,18 +168,20 @@ mod tests {
     #[test]
     fn only_a_read_begun_after_the_ddl_ended_is_believed() {
         let catalog = Arc::new(Catalog::default());
-        assert!(!catalog.trusts(0));
+        let is_believed = || catalog.trusts(catalog.snapshot().version);
+        assert!(!is_believed());
         catalog.publish(catalog.begin_reading(), Snapshot::default());
-        assert!(catalog.trusts(1));
+        let first = catalog.snapshot().version;
+        assert!(is_believed());
 
         let definition = catalog.begin_definition();
-        assert!(!catalog.trusts(1));
+        assert!(!is_believed());
         let early = catalog.begin_reading();
         drop(definition);
         catalog.publish(early, Snapshot::default());
-        assert!(!catalog.trusts(2) && catalog.needs_reading());
+        assert!(!is_believed() && catalog.needs_reading());
 
         catalog.publish(catalog.begin_reading(), Snapshot::default());
-        assert!(catalog.trusts(3) && !catalog.trusts(2));
+        assert!(is_believed() && !catalog.trusts(first));
     }
 }

@@ -135,10 +135,9 @@ impl Argument {
     }
 
     pub fn text<'a>(&'a self, parameters: &[Parameter<'a>]) -> Option<&'a [u8]> {
-        match (self, self.parameter(parameters)) {
-            (Argument::Text(text), _) => Some(text),
-            (_, Some(Parameter::Text(text) | Parameter::Binary(text))) => Some(text),
-            _ => None,
+        match self {
+            Argument::Text(text) => Some(text),
+            _ => self.parameter(parameters)?.bytes(),
         }
     }
 

@@ -37,8 +37,8 @@ impl<'a> Output<'a> {
     }
 
     /// The run of input that follows the buffer.
-    pub fn finish(self) -> &'a [u8] {
-        &self.input[self.run]
+    pub fn finish(self) -> Range<usize> {
+        self.run
     }
 }
 
@@ -55,7 +55,7 @@ mod tests {
         output.buffer().extend_from_slice(b"-");
         output.forward(3, 2);
         output.forward(5, 2);
-        assert_eq!(output.finish(), b"defg");
+        assert_eq!(output.finish(), 3..7);
         assert_eq!(buffer, b"ac-".as_slice());
     }
 }

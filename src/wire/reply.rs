@@ -64,6 +64,11 @@ pub fn columns(body: &[u8]) -> impl Iterator<Item = Option<&[u8]>> {
     (0..cursor.u16().unwrap_or(0)).map_while(move |_| cursor.value())
 }
 
+/// The values of a DataRow, with NULL as empty.
+pub fn texts(body: &[u8]) -> Vec<&[u8]> {
+    columns(body).map(Option::unwrap_or_default).collect()
+}
+
 /// Each column's name, type and type modifier: what PostgreSQL compares to decide that a
 /// prepared statement's result has changed.
 pub fn column_types(row_description: &[u8]) -> Vec<u8> {

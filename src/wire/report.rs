@@ -10,7 +10,6 @@ pub mod sqlstate {
     pub const CONNECTION_FAILURE: &str = "08006";
     pub const PROTOCOL_VIOLATION: &str = "08P01";
     pub const FEATURE_NOT_SUPPORTED: &str = "0A000";
-    pub const IDLE_IN_TRANSACTION_TIMEOUT: &str = "25P03";
     pub const INVALID_STATEMENT_NAME: &str = "26000";
     pub const INVALID_AUTHORIZATION: &str = "28000";
     pub const INVALID_PASSWORD: &str = "28P01";
@@ -54,6 +53,7 @@ pub struct Fields {
     pub code: String,
     pub message: String,
     pub hint: Option<String>,
+    routine: Option<&'static str>,
 }
 
 impl std::ops::Deref for Report {
@@ -67,7 +67,7 @@ impl std::ops::Deref for Report {
 impl Report {
     #[cold]
     fn new(severity: Severity, code: &str, message: String) -> Report {
-        Report(Box::new(Fields { severity, code: code.into(), message, hint: None }))
+        Report(Box::new(Fields { severity, code: code.into(), message, hint: None, routine: None }))
     }
 
     pub fn notice(message: impl Into<String>) -> Report {
@@ -96,6 +96,12 @@ impl Report {
         self
     }
 
+    /// Some drivers know an error by the server's function that raises it.
+    pub fn in_routine(mut self, routine: &'static str) -> Report {
+        self.0.routine = Some(routine);
+        self
+    }
+
     pub fn into_fatal(mut self) -> Report {
         self.0.severity = Severity::Fatal;
         self
@@ -106,13 +112,14 @@ impl Report {
         let field = |kind| reply::field(body, kind).map(|text| String::from_utf8_lossy(text).into_owned());
         let severity = if reply::is_fatal(body) { Severity::Fatal } else { Severity::Error };
         let (code, message) = (field(b'C').unwrap_or_default(), field(b'M').unwrap_or_default());
-        Report(Box::new(Fields { severity, code, message, hint: field(b'H') }))
+        Report(Box::new(Fields { severity, code, message, hint: field(b'H'), routine: None }))
     }
 
     pub fn put(&self, out: &mut BytesMut) {
         let severity = self.severity.name();
         let fields = [(b'S', severity), (b'V', severity), (b'C', &self.code), (b'M', &self.message)];
         let fields = fields.into_iter().chain(self.hint.as_deref().map(|hint| (b'H', hint)));
+        let fields = fields.chain(self.routine.map(|routine| (b'R', routine)));
         let fields = fields.map(|(kind, text)| (kind, text.replace('\0', ""))).collect();
         match self.severity {
             Severity::Notice => put(out, NoticeResponse::new(fields)),

@@ -72,6 +72,15 @@ pub enum Parameter<'a> {
     Binary(&'a [u8]),
 }
 
+impl<'a> Parameter<'a> {
+    pub fn bytes(self) -> Option<&'a [u8]> {
+        match self {
+            Parameter::Null => None,
+            Parameter::Text(bytes) | Parameter::Binary(bytes) => Some(bytes),
+        }
+    }
+}
+
 impl<'a> Bind<'a> {
     /// `body` need reach only to the end of the two names.
     #[inline]

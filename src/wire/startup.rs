@@ -67,7 +67,7 @@ pub fn read(packet: &[u8]) -> Result<Packet<'_>, Report> {
 }
 
 /// The settings in the `options` parameter, which is a server command line.
-pub fn option_settings(options: &[u8]) -> Result<Vec<(Vec<u8>, Vec<u8>)>, Report> {
+pub fn option_settings(options: &[u8]) -> Result<Vec<[Vec<u8>; 2]>, Report> {
     let mut words = split_words(options).into_iter();
     let mut settings = Vec::new();
     while let Some(word) = words.next() {
@@ -82,7 +82,7 @@ pub fn option_settings(options: &[u8]) -> Result<Vec<(Vec<u8>, Vec<u8>)>, Report
             ));
         };
         let name = assignment[..at].iter().map(|&byte| if byte == b'-' { b'_' } else { byte }).collect();
-        settings.push((name, assignment[at + 1..].to_vec()));
+        settings.push([name, assignment[at + 1..].to_vec()]);
     }
     Ok(settings)
 }
@@ -130,7 +130,7 @@ mod tests {
     #[test]
     fn options_take_every_spelling_of_a_setting() {
         let settings = option_settings(br"  -c a=1 -cb=x\ y --work-mem=4MB -c c=d=e").unwrap();
-        let settings: Vec<_> = settings.iter().map(|(name, value)| (&name[..], &value[..])).collect();
+        let settings: Vec<_> = settings.iter().map(|[name, value]| (&name[..], &value[..])).collect();
         assert_eq!(settings, [(&b"a"[..], &b"1"[..]), (b"b", b"x y"), (b"work_mem", b"4MB"), (b"c", b"d=e")]);
         for bad in ["-d", "-c", "-c a", "word"] {
             assert!(option_settings(bad.as_bytes()).is_err(), "{bad}");

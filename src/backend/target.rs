@@ -1,0 +1,37 @@
+//! All that decides where a backend goes and who it is there.
+
+use std::sync::Arc;
+
+use crate::auth::{Credential, ScramKeys};
+use crate::config::{ChannelBinding, SslMode};
+use crate::net::Address;
+use crate::session::Vars;
+use crate::tls::Connector;
+
+/// Backends of a target that has changed are retired.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Target {
+    pub hosts: Vec<String>,
+    pub port: u16,
+    pub dbname: String,
+    pub user: String,
+    pub parameters: Vars,
+    pub connect_query: Option<String>,
+    pub sslmode: SslMode,
+    pub channel_binding: ChannelBinding,
+    pub tls: Option<Arc<Connector>>,
+}
+
+/// One address of one of a target's hosts.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Endpoint {
+    pub host: String,
+    pub address: Address,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Secrets {
+    pub credential: Option<Credential>,
+    /// Recovered from a client's proof, for when only a SCRAM verifier is on file.
+    pub keys: Option<ScramKeys>,
+}

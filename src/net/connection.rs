@@ -1,0 +1,203 @@
+//! A stream, and the bytes that are on their way in or out. It owns no buffer while it is idle.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::ops::Deref;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+use tokio_util::codec::Decoder;
+
+use super::Stream;
+use super::options::{Delivery, delivery};
+use crate::wire::CodecError;
+
+/// An unfinished message up to this size is moved in front of the next read, rather than the read behind it.
+const MAX_PREFIX: usize = 8 << 10;
+/// Less than this fits in any peer's receive buffer.
+const BULK: u32 = 32 << 10;
+
+#[derive(Debug)]
+pub struct Connection {
+    pub stream: Stream,
+    inbox: BytesMut,
+    /// `Some` until the stream has taken and flushed it all.
+    outbox: Option<Box<BytesMut>>,
+    /// Written since the peer last sent anything.
+    unanswered: u32,
+    is_timeout_lifted: bool,
+}
+
+/// All that has been read and not used. It goes back by [`Connection::keep`].
+#[derive(Debug)]
+pub enum Input<'a> {
+    Borrowed(&'a [u8]),
+    Owned(BytesMut),
+}
+
+impl Deref for Input<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Input::Borrowed(bytes) => bytes,
+            Input::Owned(bytes) => bytes,
+        }
+    }
+}
+
+impl Connection {
+    pub fn new(stream: Stream) -> Connection {
+        Connection { stream, inbox: BytesMut::new(), outbox: None, unanswered: 0, is_timeout_lifted: false }
+    }
+
+    #[inline]
+    pub fn unread(&self) -> &[u8] {
+        &self.inbox
+    }
+
+    #[inline]
+    pub fn take_unread(&mut self) -> Input<'static> {
+        Input::Owned(std::mem::take(&mut self.inbox))
+    }
+
+    /// Reads more, by way of `scratch`. The end of the stream is an error like any other.
+    #[inline]
+    pub fn poll_input<'a>(&mut self, cx: &mut Context<'_>, scratch: &'a mut [u8]) -> Poll<io::Result<Input<'a>>> {
+        let (prefix, room) = scratch.split_at_mut(MAX_PREFIX);
+        let mut buffer = ReadBuf::new(room);
+        ready!(Pin::new(&mut self.stream).poll_read(cx, &mut buffer))?;
+        if buffer.filled().is_empty() {
+            return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
+        }
+        // TLS gives one record at a time. An error will come again with the next read.
+        while matches!(self.stream, Stream::Tls(_)) && buffer.remaining() > 0 {
+            let before = buffer.filled().len();
+            if Pin::new(&mut self.stream).poll_read(cx, &mut buffer).is_pending() || buffer.filled().len() == before {
+                break;
+            }
+        }
+        self.unanswered = 0;
+        let len = buffer.filled().len();
+        let Some(start) = MAX_PREFIX.checked_sub(self.inbox.len()) else {
+            self.inbox.extend_from_slice(buffer.filled());
+            return Poll::Ready(Ok(self.take_unread()));
+        };
+        if !self.inbox.is_empty() {
+            prefix[start..].copy_from_slice(&self.inbox);
+            self.inbox.clear();
+        }
+        Poll::Ready(Ok(Input::Borrowed(&scratch[start..MAX_PREFIX + len])))
+    }
+
+    /// Keeps what follows the first `used` bytes.
+    #[inline]
+    pub fn keep(&mut self, input: Input<'_>, used: usize) {
+        match input {
+            _ if used == input.len() => self.inbox = BytesMut::new(),
+            Input::Borrowed(bytes) => self.inbox.extend_from_slice(&bytes[used..]),
+            Input::Owned(mut bytes) => {
+                bytes.advance(used);
+                self.inbox = bytes;
+            }
+        }
+    }
+
+    /// Sends `head` and then `tail`, and empties `head`. What the stream does not take now is kept
+    /// for [`Connection::poll_flush`].
+    #[inline]
+    pub fn write(&mut self, cx: &mut Context<'_>, head: &mut BytesMut, tail: &[u8]) -> io::Result<()> {
+        let len = head.len() + tail.len();
+        if len == 0 {
+            return Ok(());
+        }
+        self.unanswered = self.unanswered.saturating_add(len as u32);
+        let stream = Pin::new(&mut self.stream);
+        let written = match (&head[..], tail) {
+            _ if self.outbox.is_some() => Poll::Pending,
+            ([], only) | (only, []) => stream.poll_write(cx, only),
+            _ => stream.poll_write_vectored(cx, &[IoSlice::new(head), IoSlice::new(tail)]),
+        };
+        let result = match written {
+            Poll::Ready(Ok(written)) if written == len && Pin::new(&mut self.stream).poll_flush(cx).is_ready() => Ok(()),
+            Poll::Ready(Ok(written)) => self.queue(cx, head, tail, written),
+            Poll::Ready(Err(error)) => Err(error),
+            Poll::Pending => self.queue(cx, head, tail, 0),
+        };
+        head.clear();
+        result
+    }
+
+    #[cold]
+    fn queue(&mut self, cx: &mut Context<'_>, head: &[u8], tail: &[u8], written: usize) -> io::Result<()> {
+        let outbox = self.outbox.get_or_insert_default();
+        outbox.extend_from_slice(head.get(written..).unwrap_or_default());
+        outbox.extend_from_slice(&tail[written.saturating_sub(head.len())..]);
+        match self.poll_flush(cx) {
+            Poll::Ready(result) => result,
+            Poll::Pending => Ok(()),
+        }
+    }
+
+    /// How much waits for the peer to read. `None` if nothing does.
+    #[inline]
+    pub fn backlog(&self) -> Option<usize> {
+        self.outbox.as_ref().map(|outbox| outbox.len())
+    }
+
+    #[inline]
+    pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Some(outbox) = &mut self.outbox else { return Poll::Ready(Ok(())) };
+        let mut stream = Pin::new(&mut self.stream);
+        let result = loop {
+            match ready!(if outbox.is_empty() { stream.as_mut().poll_flush(cx).map_ok(|()| 0) } else { stream.as_mut().poll_write(cx, outbox) }) {
+                Ok(written @ 1..) => outbox.advance(written),
+                done => break done.map(drop),
+            }
+        };
+        self.outbox = None;
+        Poll::Ready(result)
+    }
+
+    /// Whether the peer may have been sent more than it has room for.
+    #[inline]
+    pub fn may_be_stalled(&self) -> bool {
+        self.unanswered >= BULK || self.is_timeout_lifted
+    }
+
+    /// Linux applies `TCP_USER_TIMEOUT` also to a live peer that is not reading, such as a slow
+    /// consumer of COPY. Call this well within the timeout while [`Connection::may_be_stalled`].
+    pub fn excuse_stall(&mut self, timeout: Duration) {
+        let Ok(socket) = self.stream.socket().raw() else { return };
+        let delivery = delivery(&socket);
+        if std::mem::replace(&mut self.is_timeout_lifted, delivery == Delivery::Stalled) != self.is_timeout_lifted {
+            _ = socket.set_tcp_user_timeout(Some(timeout).filter(|_| !self.is_timeout_lifted));
+        }
+        self.unanswered = if delivery == Delivery::Done && self.outbox.is_none() { 0 } else { BULK };
+    }
+
+    /// Sends all of `bytes`, and empties it.
+    pub async fn send(&mut self, bytes: &mut BytesMut) -> io::Result<()> {
+        poll_fn(|cx| self.write(cx, bytes, &[]).map_or_else(|error| Poll::Ready(Err(error)), |()| self.poll_flush(cx))).await
+    }
+
+    /// The next whole message.
+    pub async fn next<D: Decoder<Error = CodecError>>(&mut self, mut decoder: D) -> Result<D::Item, CodecError> {
+        loop {
+            if let Some(message) = decoder.decode(&mut self.inbox)? {
+                if self.inbox.is_empty() {
+                    self.inbox = BytesMut::new();
+                }
+                return Ok(message);
+            }
+            self.inbox.reserve(self.inbox.len().clamp(512, 64 << 10));
+            if self.stream.read_buf(&mut self.inbox).await? == 0 {
+                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed").into());
+            }
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Sockets: TCP and Unix, plain and TLS, listening and connecting.
+
+mod address;
+mod connection;
+mod dns;
+mod listener;
+mod options;
+mod socket;
+mod stream;
+
+pub use address::Address;
+pub use connection::{Connection, Input};
+pub use dns::Resolver;
+pub use listener::{Acceptor, Listener};
+pub use socket::Socket;
+pub use stream::Stream;

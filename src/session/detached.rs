@@ -1,0 +1,252 @@
+//! A client that has no backend: what can be answered without one, and what kind of one it needs.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use bytes::BytesMut;
+
+use super::client::Judged;
+use super::message::Message;
+use super::statement::Entry;
+use super::{Context, Note, Session};
+use crate::sql::{CallSite, Command, Effects, Verdict};
+use crate::stats::Count;
+use crate::wire::reply::{self, CLOSE_COMPLETE, PARSE_COMPLETE, Status};
+use crate::wire::request::{self, *};
+use crate::wire::{Report, put_frame};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub struct Demand {
+    /// The first statement names a session lock, so it needs room among the pinned backends.
+    pub takes_lock: bool,
+    /// It does nothing but wait for a lock. Equal values wait for the same one.
+    pub blocking_call: Option<u64>,
+    /// It asks for `currval` or `lastval`, which only the backend that the client last had can give.
+    pub reads_sequence: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Examined {
+    NeedsInput,
+    Terminated,
+    NeedsBackend(Demand),
+}
+
+/// Answers what it can at the start of `input`, and returns how much of it that was.
+#[inline]
+pub fn examine(
+    session: &mut Session,
+    cx: &Context<'_>,
+    input: &[u8],
+    to_client: &mut BytesMut,
+) -> Result<(usize, Examined), Report> {
+    let mut at = 0;
+    loop {
+        let dropped = (session.unwanted as usize).min(input.len() - at);
+        (at, session.unwanted) = (at + dropped, session.unwanted - dropped as u32);
+        let Some(message) = Message::read(&input[at..], cx.policy)? else { return Ok((at, Examined::NeedsInput)) };
+        match message.header.tag {
+            TERMINATE => return Ok((at, Examined::Terminated)),
+            SYNC => {
+                session.skipping = false;
+                reply::put_ready(to_client, Status::Idle);
+            }
+            FLUSH | COPY_DATA | COPY_DONE | COPY_FAIL => {}
+            _ if session.skipping => {}
+            CLOSE => {
+                if let (STATEMENT, name) = request::target(message.body)? {
+                    session.statements().set(name.into(), None);
+                }
+                put_frame(to_client, CLOSE_COMPLETE, &[]);
+            }
+            _ => {
+                if let Some(demand) = demand(session, cx, message, &input[at + message.len()..], to_client)? {
+                    return Ok((at, Examined::NeedsBackend(demand)));
+                }
+            }
+        }
+        session.unwanted = message.header.len as u32;
+    }
+}
+
+/// `None` if the message has been answered.
+#[inline]
+fn demand(
+    session: &mut Session,
+    cx: &Context<'_>,
+    message: Message<'_>,
+    following: &[u8],
+    to_client: &mut BytesMut,
+) -> Result<Option<Demand>, Report> {
+    let (text, parse) = match message.header.tag {
+        QUERY if message.is_whole() && !cx.policy.refuses_simple_queries => (request::query_text(message.body)?, None),
+        PARSE if message.is_whole() => Parse::read(message.body).and_then(|parse| Ok((parse.text()?, Some(parse))))?,
+        BIND => {
+            let bind = Bind::read(message.body)?;
+            let entry = session.statements.as_mut().and_then(|statements| statements.get(bind.statement));
+            let demand =
+                |entry: &mut Entry| of_bind(&entry.judged.verdict, entry.statement.text(), &bind, following, cx);
+            return Ok(Some(entry.map(demand).unwrap_or_default()));
+        }
+        _ => return Ok(Some(Demand::default())),
+    };
+    let judged = session.examined.take().unwrap_or_else(|| Judged::new(text, session.dialect, cx));
+    let verdict = &judged.verdict;
+    let demand = match parse {
+        _ if verdict.details.is_none() && !verdict.effects.intersects(Effects::TAKES | Effects::READS_SEQUENCE) => {
+            Demand::default()
+        }
+        None if answer_locally(session, verdict, to_client) => {
+            cx.counters.add(Count::Queries, 1);
+            return Ok(None);
+        }
+        None => of_statement(verdict, Some([text, b""])),
+        Some(parse) => {
+            let mut rest = following;
+            let next = take(&mut rest, cx, |tag| tag == DESCRIBE).filter(|message| message.header.tag == BIND);
+            let bind =
+                next.and_then(|message| Bind::read(message.body).ok()).filter(|bind| bind.statement == parse.name);
+            let only_prepares = Demand { takes_lock: false, ..of_statement(verdict, None) };
+            bind.map_or(only_prepares, |bind| of_bind(verdict, text, &bind, rest, cx))
+        }
+    };
+    session.examined = Some(judged);
+    Ok(Some(demand))
+}
+
+/// Takes the next whole message that `skips` does not pass over.
+fn take<'a>(input: &mut &'a [u8], cx: &Context<'_>, skips: impl Fn(u8) -> bool) -> Option<Message<'a>> {
+    loop {
+        let message = Message::read(input, cx.policy).ok()?.filter(Message::is_whole)?;
+        *input = &input[message.len()..];
+        if !skips(message.header.tag) {
+            return Some(message);
+        }
+    }
+}
+
+#[inline]
+fn of_bind(verdict: &Verdict, text: &[u8], bind: &Bind<'_>, mut following: &[u8], cx: &Context<'_>) -> Demand {
+    let mut next_tag =
+        || take(&mut following, cx, |tag| tag == DESCRIBE || tag == CLOSE).map(|message| message.header.tag);
+    // More work in the segment would keep others parked after the call has returned.
+    let is_alone = verdict.details.is_some() && next_tag() == Some(EXECUTE) && matches!(next_tag(), Some(SYNC | FLUSH));
+    of_statement(verdict, is_alone.then_some([text, bind.arguments]))
+}
+
+#[inline]
+fn of_statement(verdict: &Verdict, bytes: Option<[&[u8]; 2]>) -> Demand {
+    static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    let parks = verdict.effects.contains(Effects::BLOCKS) && verdict.lone_call().is_some_and(CallSite::is_repeatable);
+    Demand {
+        takes_lock: verdict.effects.contains(Effects::TAKES),
+        blocking_call: bytes.filter(|_| parks).map(|bytes| KEYS.hash_one(bytes)),
+        reads_sequence: verdict.effects.contains(Effects::READS_SEQUENCE),
+    }
+}
+
+/// What to show operators for the blocking call at the start of `input`.
+pub fn waiting_call(session: &mut Session, cx: &Context<'_>, mut input: &[u8]) -> Option<Note> {
+    let first = take(&mut input, cx, |_| false)?;
+    let bind = if first.header.tag == BIND { Some(first) } else { take(&mut input, cx, |tag| tag == DESCRIBE) };
+    let bind = bind.filter(|_| first.header.tag != QUERY).and_then(|message| Bind::read(message.body).ok());
+    let text = match first.header.tag {
+        QUERY => request::query_text(first.body).ok()?,
+        PARSE => Parse::read(first.body).ok()?.text().ok()?,
+        _ => session.statements.as_mut()?.get(bind.as_ref()?.statement)?.statement.text(),
+    };
+    let parameters = bind.map(|bind| bind.parameters()).unwrap_or_default();
+    let call =
+        Judged::new(text, session.dialect, cx).verdict.lone_call()?.resolve(&parameters, session.dialect.is_utf8());
+    Some(Note::new(Some(&call), Note::shorten(text), cx.now))
+}
+
+/// A client with no backend has nothing to discard but what the proxy carries.
+fn answer_locally(session: &mut Session, verdict: &Verdict, to_client: &mut BytesMut) -> bool {
+    if verdict.command() != Some(&Command::DiscardAll) {
+        return deallocate_locally(session, verdict, false, Status::Idle, to_client);
+    }
+    let origin = session.origin.clone();
+    (session.statements, session.settings) = (None, origin.settings.clone());
+    session.visits = session.visits.wrapping_add(1);
+    reply::put_complete(to_client, "DISCARD ALL");
+    session.tell(&origin.parameters, to_client);
+    reply::put_ready(to_client, Status::Idle);
+    true
+}
+
+/// Answers a Query that only drops carried statements, and says whether it was one.
+pub(super) fn deallocate_locally(
+    session: &mut Session,
+    verdict: &Verdict,
+    backend_has_some: bool,
+    status: Status,
+    to_client: &mut BytesMut,
+) -> bool {
+    match verdict.command() {
+        Some(Command::DeallocateAll) if !backend_has_some => {
+            session.statements = None;
+            reply::put_complete(to_client, "DEALLOCATE ALL");
+        }
+        Some(Command::Deallocate(name))
+            if !name.is_empty() && session.statements().get(name).is_some_and(|entry| entry.carried) =>
+        {
+            session.statements().set(name.clone(), None);
+            session.drop_unnamed();
+            reply::put_complete(to_client, "DEALLOCATE");
+        }
+        _ => return false,
+    }
+    reply::put_ready(to_client, status);
+    true
+}
+
+/// Accepts a lone Parse that a server has accepted before, and returns its length. This is for when no
+/// backend is free: a client such as pgbench prepares in the thread that must end the other transactions.
+pub fn prepare_locally(
+    session: &mut Session,
+    cx: &Context<'_>,
+    input: &[u8],
+    to_client: &mut BytesMut,
+) -> Option<usize> {
+    let mut rest = input;
+    let message = Message::read(input, cx.policy).ok()?.filter(|message| message.header.tag == PARSE)?;
+    take(&mut rest, cx, |tag| tag == PARSE)
+        .filter(|next| next.header.tag == SYNC && input.len() - rest.len() == message.len() + next.len())?;
+    let parse = Parse::read(message.body).ok()?;
+    let is_new = !parse.name.is_empty() && session.statements().get(parse.name).is_none();
+    (is_new && cx.policy.carries_statements() && cx.registry.knows(parse.definition, &session.settings, &session.told))
+        .then_some(())?;
+    session.statements().check_room(0, cx.policy.max_client_statements).ok()?;
+    let statement = cx.registry.create(parse.name, parse.definition, parse.text().ok()?.len(), session.dialect).ok()?;
+    statement.freeze(Some(&session.settings), &session.told);
+    let entry = Entry { statement, judged: session.examined.take()?, carried: true };
+    session.statements().set(parse.name.into(), Some(entry));
+    cx.counters.add(Count::ClientParses, 1);
+    put_frame(to_client, PARSE_COMPLETE, &[]);
+    Some(message.len())
+}
+
+/// Fails the request at the start of `input`, which [`examine`] then passes over. `Err` is a FATAL.
+pub fn refuse(
+    session: &mut Session,
+    cx: &Context<'_>,
+    input: &[u8],
+    error: Report,
+    to_client: &mut BytesMut,
+) -> Result<(), Report> {
+    let Some(message) = Message::read(input, cx.policy)? else { return Ok(()) };
+    let begins = session.examined.take().is_some_and(|judged| judged.verdict.effects.contains(Effects::BEGINS));
+    let is_simple = matches!(message.header.tag, QUERY | FUNCTION_CALL);
+    // What is pipelined behind a BEGIN must not run outside its transaction.
+    if begins && is_simple && input.len() > message.header.len {
+        return Err(error.into_fatal());
+    }
+    error.put(to_client);
+    session.unwanted = message.header.len as u32;
+    session.skipping = !is_simple;
+    if is_simple {
+        reply::put_ready(to_client, Status::Idle);
+    }
+    Ok(())
+}

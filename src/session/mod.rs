@@ -1,0 +1,126 @@
+//! The state machine between one client and one backend. Bytes and time go in, bytes and events
+//! come out: it does no I/O and reads no clock.
+//!
+//! A [`Session`] is what a client takes from backend to backend. A [`Link`] is what is known about
+//! a backend. [`examine`] reads a client that has no backend, [`send`] and [`receive`] relay, and
+//! [`settle`] decides, between transactions, whether the backend may be shared.
+
+mod cache;
+mod client;
+mod detached;
+mod execution;
+mod holdings;
+mod link;
+mod locks;
+mod message;
+mod naming;
+mod outgoing;
+mod probe;
+mod receiver;
+mod requests;
+mod sender;
+mod settings;
+mod settle;
+mod statement;
+mod vars;
+
+use bytes::BytesMut;
+
+pub use client::{Origin, Session};
+pub use detached::{Demand, Examined, examine, prepare_locally, refuse, waiting_call};
+pub use holdings::{Holdings, LockNames, Note};
+pub use link::{Clean, Departure, Link, Pins};
+pub use probe::{Findings, Question};
+pub use receiver::receive;
+pub use sender::{Sent, Stop, send};
+pub use settings::{AUTHORIZATION, READ_COMMITTED, ROLE, timeout_setting};
+pub use settle::settle;
+pub use statement::{MemoryBudget, Registry};
+pub use vars::Vars;
+
+use crate::catalog::{Catalog, Snapshot};
+use crate::clock::Moment;
+use crate::config::PoolMode;
+use crate::sql::{Call, Key};
+use crate::stats::Counters;
+use crate::wire::Report;
+
+/// The settings that the state machine obeys.
+#[derive(Debug, Clone, Copy)]
+pub struct Policy {
+    pub mode: PoolMode,
+    pub probe_always: bool,
+    /// For each backend. Zero leaves named statements where they were prepared.
+    pub max_prepared_statements: usize,
+    pub max_client_statements: usize,
+    pub max_packet_size: usize,
+    pub refuses_simple_queries: bool,
+}
+
+impl Policy {
+    fn shares_backends(&self) -> bool {
+        self.mode != PoolMode::Session
+    }
+
+    fn carries_statements(&self) -> bool {
+        self.shares_backends() && self.max_prepared_statements > 0
+    }
+}
+
+/// What a session shares with the others of its pool.
+pub struct Context<'a> {
+    pub now: Moment,
+    pub policy: &'a Policy,
+    pub catalog: &'a std::sync::Arc<Catalog>,
+    pub registry: &'a Registry,
+    pub lock_names: &'a std::sync::Arc<LockNames>,
+    pub counters: &'a Counters,
+}
+
+impl Context<'_> {
+    #[inline]
+    fn snapshot(&self) -> arc_swap::Guard<std::sync::Arc<Snapshot>> {
+        self.catalog.snapshot()
+    }
+}
+
+/// What the caller must do next. It empties these after each call.
+#[derive(Debug, Default)]
+pub struct Actions {
+    pub to_client: BytesMut,
+    pub to_server: BytesMut,
+    pub events: Vec<Event>,
+}
+
+impl Actions {
+    #[inline]
+    pub fn clear(&mut self) {
+        self.to_client.clear();
+        self.to_server.clear();
+        self.events.clear();
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Event {
+    /// A statement that was only a lock call has its answer.
+    CallEnded,
+    WrongUnlock(Call),
+    Deadlock(Option<Call>),
+    Collision {
+        key: Key,
+        names: [Box<[u8]>; 2],
+    },
+    ProbeFailed(Report),
+}
+
+/// Why the two can go no further together.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// The client gets this FATAL.
+    Client(Report),
+    /// The backend is of no more use, for this reason.
+    Backend(Report),
+    /// The backend refused the client's settings, or its check. None of the client's bytes were sent.
+    Replay(Report),
+}

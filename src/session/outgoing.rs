@@ -1,0 +1,84 @@
+//! Writes to a backend. Each message that will be answered gets its request in the same step.
+
+use super::Link;
+use super::cache::ServerName;
+use super::requests::{Audience, Kind, Purpose};
+use crate::wire::request::{self, CLOSE, DESCRIBE, FLUSH, NO_TYPES, PORTAL, STATEMENT, SYNC};
+use crate::wire::{Output, Report, put_frame};
+
+pub struct Outgoing<'a> {
+    pub link: &'a mut Link,
+    pub out: Output<'a>,
+}
+
+impl Outgoing<'_> {
+    /// Makes the client's next message wait until the server has answered all that went before.
+    #[cold]
+    pub fn hold(&mut self) {
+        self.link.flow.held = !self.link.flow.requests.is_empty();
+        if self.link.flow.requests.back().is_some_and(|request| request.kind == Kind::Extended) {
+            put_frame(self.out.buffer(), FLUSH, &[]);
+        }
+    }
+
+    /// Only between transactions.
+    pub fn own_query(&mut self, sql: &str, purpose: Purpose) {
+        request::put_query(self.out.buffer(), sql.as_bytes());
+        self.link.flow.push(Kind::Simple, Audience::Proxy, purpose);
+        self.link.flow.held = true;
+        self.link.cache.unnamed = None;
+    }
+
+    pub fn parse(&mut self, name: &[u8], text: &[u8], types: &[u8], audience: Audience, purpose: Purpose) {
+        request::put_parse(self.out.buffer(), name, text, types);
+        self.link.flow.push(Kind::Extended, audience, purpose);
+    }
+
+    pub fn target(&mut self, tag: u8, kind: u8, name: &[u8], audience: Audience, purpose: Purpose) {
+        request::put_target(self.out.buffer(), tag, kind, name);
+        self.link.flow.push(Kind::Extended, audience, purpose);
+    }
+
+    pub fn evict(&mut self, name: Box<[u8]>, audience: Audience) {
+        request::put_target(self.out.buffer(), CLOSE, STATEMENT, &name);
+        self.link.flow.push(Kind::Extended, audience, Purpose::Evict(Box::new(name)));
+    }
+
+    /// A Close cannot fail and opens no transaction, so it can go ahead of anything.
+    #[cold]
+    pub fn close_unwanted(&mut self) {
+        for name in std::mem::take(&mut self.link.cache.unwanted) {
+            self.evict(name, Audience::Proxy);
+        }
+    }
+
+    /// Runs one statement without touching the client's unnamed statement or portal.
+    pub fn execute(&mut self, sql: &str, audience: Audience) {
+        let name = ServerName::OWN.bytes();
+        // An error in a pipeline may have skipped the last Close.
+        self.target(CLOSE, STATEMENT, name, audience, Purpose::None);
+        self.parse(name, sql.as_bytes(), NO_TYPES, audience, Purpose::None);
+        request::put_bind(self.out.buffer(), name, name, &[]);
+        request::put_execute(self.out.buffer(), name);
+        (0..2).for_each(|_| self.link.flow.push(Kind::Extended, audience, Purpose::None));
+        self.target(CLOSE, PORTAL, name, audience, Purpose::None);
+        self.evict(name.into(), audience);
+    }
+
+    /// Puts messages of the proxy's own ahead of the client's next. They get a Sync of their own,
+    /// unless that would commit work of the client's.
+    pub fn ahead(&mut self, write: impl FnOnce(&mut Self, Audience)) {
+        if self.link.flow.unsynced {
+            return write(self, Audience::ClientOnError);
+        }
+        write(self, Audience::Proxy);
+        put_frame(self.out.buffer(), SYNC, &[]);
+        self.link.flow.push(Kind::Sync, Audience::Proxy, Purpose::None);
+    }
+
+    /// Fails the client's extended message as the server would: in order, and with its transaction.
+    #[cold]
+    pub fn refuse(&mut self, error: Report) {
+        self.target(DESCRIBE, STATEMENT, ServerName::ABSENT.bytes(), Audience::Client, Purpose::Refuse(error));
+    }
+}

@@ -1,0 +1,193 @@
+//! The probe: one Query that asks a backend what a client has left on it.
+//!
+//! Every name in it is schema-qualified, operators too, since it runs under the client's `search_path`.
+
+use super::cache::PREFIX;
+use super::holdings::MAX_NOTES;
+use super::settings::{AUTHORIZATION, NO_TIMEOUT, READ_COMMITTED, ROLE, is_identity};
+use super::{Pins, Vars};
+use crate::sql::{Effects, Key, Mode, decode_hex, hex_of, quote};
+use crate::wire::Report;
+
+/// A client with more than this keeps its backend instead.
+const MAX_SETTINGS: usize = 1000;
+const MAX_SETTINGS_BYTES: usize = 1 << 20;
+
+/// These end with their transaction.
+const TRANSACTION_SETTINGS: [&str; 4] =
+    ["transaction_isolation", "transaction_read_only", "transaction_deferrable", "seed"];
+
+const EQUALS: &str = "OPERATOR(pg_catalog.=)";
+
+#[derive(Debug, Default)]
+pub struct Question {
+    pub effects: Effects,
+    /// The settings to read, beside those that the server lists.
+    pub settings: Vec<Box<[u8]>>,
+}
+
+impl Question {
+    pub fn query(&self) -> String {
+        let mut sql = String::from(READ_COMMITTED);
+        if !self.effects.intersects(Effects::SETTINGS) {
+            sql += NO_TIMEOUT;
+        }
+        if self.effects.contains(Effects::LOCKS) {
+            sql += &format!(
+                "SELECT 'lock', classid, objid, objsubid, mode FROM pg_catalog.pg_lock_status() \
+                 WHERE locktype {EQUALS} 'advisory' AND pid {EQUALS} pg_catalog.pg_backend_pid() LIMIT {MAX_NOTES};"
+            );
+        }
+        sql += &self.objects();
+        if self.effects.intersects(Effects::SETTINGS) {
+            sql += &self.values();
+        }
+        sql
+    }
+
+    fn objects(&self) -> String {
+        let is_shared = format!("NOT from_sql AND pg_catalog.starts_with(name, '{PREFIX}')");
+        let sources = [
+            (Effects::LISTEN, "pg_listening_channels()".to_owned()),
+            (
+                Effects::TEMP,
+                format!(
+                    "pg_depend WHERE refobjid {EQUALS} pg_catalog.pg_my_temp_schema() \
+                     AND refclassid {EQUALS} 'pg_catalog.pg_namespace'::pg_catalog.regclass"
+                ),
+            ),
+            (Effects::CURSOR, "pg_cursor() WHERE is_holdable".to_owned()),
+            (Effects::PREPARED, format!("pg_prepared_statement() WHERE NOT ({is_shared})")),
+            (Effects::PREPARED, format!("pg_prepared_statement() WHERE {is_shared}")),
+        ];
+        let count = |(effect, source): (Effects, String)| match self.effects.contains(effect) {
+            true => format!("(SELECT pg_catalog.count(*) FROM pg_catalog.{source})"),
+            false => "NULL".into(),
+        };
+        format!("SELECT 'objects', {};", sources.map(count).join(", "))
+    }
+
+    /// Resetting a setting for this transaction alone shows its default, and proves that the
+    /// user who logged in could set it on another backend.
+    fn values(&self) -> String {
+        let is_carried =
+            |name: &&[u8]| !is_identity(name) && !TRANSACTION_SETTINGS.iter().any(|other| other.as_bytes() == *name);
+        let names: Vec<String> = self.settings.iter().map(|name| &**name).filter(is_carried).map(quote).collect();
+        let mut names = format!("SELECT pg_catalog.unnest(ARRAY[{}]::pg_catalog.text[])", names.join(", "));
+        if self.effects.contains(Effects::LISTED_SETTINGS) {
+            names = format!(
+                "WITH listed AS (SELECT pg_catalog.lower(name COLLATE pg_catalog.\"C\") AS name, source FROM pg_catalog.pg_show_all_settings()) \
+                 (SELECT name FROM ({names}) named (name) WHERE name OPERATOR(pg_catalog.~~) '%.%' EXCEPT SELECT name FROM listed) \
+                 UNION SELECT name FROM listed WHERE source {EQUALS} 'session' AND NOT name {EQUALS} ANY ('{{{}}}')",
+                TRANSACTION_SETTINGS.join(",")
+            );
+        }
+        let [authorization, role, default_role, name, value, default] = [
+            "pg_catalog.current_setting('session_authorization')",
+            "pg_catalog.current_setting('role')",
+            "pg_catalog.set_config('role', NULL, true)",
+            "name",
+            "value",
+            "pg_catalog.set_config(name, NULL, true)",
+        ]
+        .map(hex_of);
+        format!(
+            "SELECT 'identity', {authorization}, {role}, {default_role}, pg_catalog.set_config('role', 'none', true);\
+             SELECT 'setting', {name}, {value}, {default} FROM (SELECT name, pg_catalog.current_setting(name, true) AS value \
+             FROM ({names}) names (name) GROUP BY 1, 2 OFFSET 0) found WHERE value IS NOT NULL;"
+        )
+    }
+}
+
+#[derive(Debug)]
+struct Setting {
+    name: Vec<u8>,
+    value: Vec<u8>,
+    is_default: bool,
+}
+
+/// The answer so far. A probe that fails on the settings has still answered the rest.
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub question: Question,
+    pub locks: Vec<(Key, Mode)>,
+    /// The pins that the objects call for, once the server has got that far.
+    pub objects: Option<Pins>,
+    pub shared_statements: Option<usize>,
+    pub error: Option<Report>,
+    /// The session's user, its role, and the role that a reset gives.
+    identity: [Vec<u8>; 3],
+    settings: Vec<Setting>,
+    settings_bytes: usize,
+}
+
+fn number<T: std::str::FromStr>(column: &[u8]) -> Option<T> {
+    str::from_utf8(column).ok()?.parse().ok()
+}
+
+impl Findings {
+    pub fn new(question: Question) -> Findings {
+        Findings { question, ..Findings::default() }
+    }
+
+    /// NULL columns are empty.
+    pub fn row(&mut self, columns: &[&[u8]]) {
+        if self.read(columns).is_none() {
+            self.overflow();
+        }
+    }
+
+    pub(super) fn overflow(&mut self) {
+        let message = "the session's settings are too large to carry to another backend";
+        self.error = Some(Report::error(crate::wire::sqlstate::PROGRAM_LIMIT_EXCEEDED, message));
+    }
+
+    fn read(&mut self, columns: &[&[u8]]) -> Option<()> {
+        match *columns {
+            [b"lock", classid, objid, objsubid, mode] => {
+                let key = Key::from_lock_tag(number(classid)?, number(objid)?, number(objsubid)?);
+                self.locks.push((key, Mode::from_lock_mode(mode)));
+            }
+            [b"objects", listen, temp, cursor, prepared, shared] => {
+                let counts =
+                    [(Pins::LISTEN, listen), (Pins::TEMP, temp), (Pins::CURSOR, cursor), (Pins::PREPARED, prepared)];
+                self.objects = Some(
+                    counts.into_iter().filter(|(_, count)| !matches!(*count, b"" | b"0")).map(|(pin, _)| pin).collect(),
+                );
+                self.shared_statements = number(shared);
+            }
+            [b"identity", user, role, default, _] => {
+                self.identity = [decode_hex(user)?, decode_hex(role)?, decode_hex(default)?]
+            }
+            [b"setting", name, value, default] => {
+                self.settings_bytes += value.len() / 2;
+                (self.settings_bytes <= MAX_SETTINGS_BYTES && self.settings.len() < MAX_SETTINGS).then_some(())?;
+                self.settings.push(Setting {
+                    name: decode_hex(name)?,
+                    value: decode_hex(value)?,
+                    is_default: value == default,
+                });
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    pub fn has_setting(&self, name: &[u8]) -> bool {
+        self.settings.iter().any(|setting| setting.name == name)
+    }
+
+    /// What a new backend of `user` must be given to be like this one. A custom setting that is
+    /// empty differs from one that was never set, so `is_own` says whose it is.
+    pub fn settings(&self, user: &[u8], is_own: impl Fn(&[u8]) -> bool) -> Vars {
+        let [authorization, role, default_role] = &self.identity;
+        let is_other_user = **authorization != *user.get(..crate::wire::request::MAX_NAME_LEN).unwrap_or(user);
+        let is_other_role = if is_other_user { role != b"none" } else { role != default_role };
+        let identity = [is_other_user.then_some((AUTHORIZATION, authorization)), is_other_role.then_some((ROLE, role))];
+        let differs = |setting: &&Setting| {
+            !setting.is_default || setting.value.is_empty() && setting.name.contains(&b'.') && is_own(&setting.name)
+        };
+        let settings = self.settings.iter().filter(differs).map(|setting| (&setting.name[..], &setting.value));
+        settings.chain(identity.into_iter().flatten()).collect()
+    }
+}

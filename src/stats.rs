@@ -1,0 +1,78 @@
+//! Counters that cost a worker no shared cache line and no locked instruction.
+
+use std::ops::{Add, Index, Sub};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Count {
+    Assignments,
+    Transactions,
+    Queries,
+    BytesReceived,
+    BytesSent,
+    TransactionMicros,
+    QueryMicros,
+    WaitMicros,
+    ClientParses,
+    ServerParses,
+    Binds,
+    Logins,
+    Probes,
+    SettingReplays,
+    StatementReplays,
+    Sweeps,
+    Snapshots,
+    Connects,
+}
+
+const COUNTS: usize = Count::Connects as usize + 1;
+
+/// Only one thread may add to these. Any may read them.
+#[derive(Debug, Default)]
+#[repr(align(64))]
+pub struct Counters([AtomicU64; COUNTS]);
+
+impl Counters {
+    #[inline]
+    pub fn add(&self, count: Count, amount: u64) {
+        let counter = &self.0[count as usize];
+        counter.store(counter.load(Ordering::Relaxed).wrapping_add(amount), Ordering::Relaxed);
+    }
+
+    pub fn read(&self) -> Totals {
+        Totals(std::array::from_fn(|index| self.0[index].load(Ordering::Relaxed)))
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Totals([u64; COUNTS]);
+
+impl Index<Count> for Totals {
+    type Output = u64;
+
+    fn index(&self, count: Count) -> &u64 {
+        &self.0[count as usize]
+    }
+}
+
+impl Add for Totals {
+    type Output = Totals;
+
+    fn add(self, other: Totals) -> Totals {
+        Totals(std::array::from_fn(|index| self.0[index].wrapping_add(other.0[index])))
+    }
+}
+
+impl Sub for Totals {
+    type Output = Totals;
+
+    fn sub(self, other: Totals) -> Totals {
+        Totals(std::array::from_fn(|index| self.0[index].saturating_sub(other.0[index])))
+    }
+}
+
+impl std::iter::Sum for Totals {
+    fn sum<I: Iterator<Item = Totals>>(totals: I) -> Totals {
+        totals.fold(Totals::default(), Add::add)
+    }
+}
