@@ -32,6 +32,10 @@ impl CancelKey {
             Ok(())
         };
         let limit = dialer.config.settings.cancel_wait_timeout;
-        dialer.threads.within(limit, exchange).await.unwrap_or(Err(ConnectError::Unreachable("cancel_wait_timeout".into())))
+        dialer
+            .threads
+            .within(limit, exchange)
+            .await
+            .unwrap_or(Err(ConnectError::Unreachable("cancel_wait_timeout".into())))
     }
 }

@@ -72,7 +72,13 @@ pub struct Dialer {
 
 impl Dialer {
     /// `extra` goes into the start-up packet.
-    pub async fn connect(&self, target: &Target, endpoint: &Endpoint, secrets: &Secrets, extra: Option<&Vars>) -> Result<Backend, ConnectError> {
+    pub async fn connect(
+        &self,
+        target: &Target,
+        endpoint: &Endpoint,
+        secrets: &Secrets,
+        extra: Option<&Vars>,
+    ) -> Result<Backend, ConnectError> {
         let attempt = async |tls: Option<&Arc<Connector>>| {
             let connection = self.open(endpoint, tls.map(|tls| &**tls)).await?;
             login::log_in(connection, target, endpoint, secrets, extra).await
@@ -81,8 +87,12 @@ impl Dialer {
         let attempts = async {
             match target.sslmode {
                 SslMode::Allow => match attempt(None).await {
-                    Err(ConnectError::Refused(error)) if error.code == sqlstate::INVALID_AUTHORIZATION && tls.is_some() => {
-                        attempt(tls).await.map_err(|second| if let ConnectError::NoTls = second { error.into() } else { second })
+                    Err(ConnectError::Refused(error))
+                        if error.code == sqlstate::INVALID_AUTHORIZATION && tls.is_some() =>
+                    {
+                        attempt(tls)
+                            .await
+                            .map_err(|second| if let ConnectError::NoTls = second { error.into() } else { second })
                     }
                     first => first,
                 },
@@ -106,7 +116,11 @@ impl Dialer {
     }
 
     /// Also says whether the server agreed to what was asked.
-    async fn negotiate(&self, endpoint: &Endpoint, tls: Option<&Connector>) -> Result<(Connection, bool), ConnectError> {
+    async fn negotiate(
+        &self,
+        endpoint: &Endpoint,
+        tls: Option<&Connector>,
+    ) -> Result<(Connection, bool), ConnectError> {
         let mut socket = Socket::connect(&endpoint.address, &self.config.settings).await?;
         let Some(tls) = tls else { return Ok((Connection::new(Stream::Plain(socket)), true)) };
         let mut request = BytesMut::new();
@@ -120,7 +134,9 @@ impl Dialer {
                 Ok((Connection::new(Stream::Tls(Box::new(stream.into()))), true))
             }
             b'N' => Ok((Connection::new(Stream::Plain(socket)), false)),
-            _ => Err(ConnectError::Unreachable("connect failed: the server sent an error in reply to the request for TLS".into())),
+            _ => Err(ConnectError::Unreachable(
+                "connect failed: the server sent an error in reply to the request for TLS".into(),
+            )),
         }
     }
 }

@@ -16,12 +16,17 @@ use crate::wire::request::PASSWORD;
 use crate::wire::{Frame, Frames, Report, put, put_frame, reply, sqlstate, startup};
 
 /// The server drops a vanished proxy after 60 s. By then the proxy has told its holders.
-const KEEPALIVES: [(&str, &str); 3] = [("tcp_keepalives_idle", "30"), ("tcp_keepalives_interval", "10"), ("tcp_keepalives_count", "3")];
+const KEEPALIVES: [(&str, &str); 3] =
+    [("tcp_keepalives_idle", "30"), ("tcp_keepalives_interval", "10"), ("tcp_keepalives_count", "3")];
 
 const FRAMES: Frames = Frames { max_len: 1 << 20 };
 
 fn refusal(message: impl Into<String>) -> ConnectError {
-    Report::fatal(sqlstate::INVALID_AUTHORIZATION, format!("lockkeeper cannot log in to the server: {}", message.into())).into()
+    Report::fatal(
+        sqlstate::INVALID_AUTHORIZATION,
+        format!("lockkeeper cannot log in to the server: {}", message.into()),
+    )
+    .into()
 }
 
 impl From<ScramError> for ConnectError {
@@ -30,7 +35,13 @@ impl From<ScramError> for ConnectError {
     }
 }
 
-pub async fn log_in(mut connection: Connection, target: &Target, endpoint: &Endpoint, secrets: &Secrets, extra: Option<&Vars>) -> Result<Backend, ConnectError> {
+pub async fn log_in(
+    mut connection: Connection,
+    target: &Target,
+    endpoint: &Endpoint,
+    secrets: &Secrets,
+    extra: Option<&Vars>,
+) -> Result<Backend, ConnectError> {
     let fixed = [("user", target.user.as_str()), ("database", &target.dbname)].into_iter().chain(KEEPALIVES);
     let fixed = fixed.map(|(name, value)| (name.as_bytes(), value.as_bytes()));
     let mut out = BytesMut::new();
@@ -42,7 +53,9 @@ pub async fn log_in(mut connection: Connection, target: &Target, endpoint: &Endp
     loop {
         let Frame { tag, body } = next(&mut connection).await?;
         match tag {
-            reply::PARAMETER_STATUS => reply::parameter(&body).into_iter().for_each(|(name, value)| link.note_parameter(name, value)),
+            reply::PARAMETER_STATUS => {
+                reply::parameter(&body).into_iter().for_each(|(name, value)| link.note_parameter(name, value))
+            }
             reply::BACKEND_KEY => key = Bytes::copy_from_slice(&body),
             reply::READY => break,
             _ => return Err(unexpected()),
@@ -70,22 +83,32 @@ async fn next(connection: &mut Connection) -> Result<Frame, ConnectError> {
 async fn exchange(connection: &mut Connection, out: &mut BytesMut) -> Result<Authentication, ConnectError> {
     connection.send(out).await?;
     let Frame { tag: reply::AUTHENTICATION, body } = next(connection).await? else { return Err(unexpected()) };
-    Authentication::decode_body(&mut body[..].into(), body.len() + 4, &DecodeContext::default()).map_err(|error| refusal(error.to_string()))
+    Authentication::decode_body(&mut body[..].into(), body.len() + 4, &DecodeContext::default())
+        .map_err(|error| refusal(error.to_string()))
 }
 
 async fn authenticate(connection: &mut Connection, target: &Target, secrets: &Secrets) -> Result<(), ConnectError> {
     let (credential, out) = (secrets.credential.as_ref(), &mut BytesMut::new());
-    let wrong_type = |method| refusal(format!("wrong password type: it asks for {method}, and no such password is on file for \"{}\"", target.user));
+    let wrong_type = |method| {
+        refusal(format!(
+            "wrong password type: it asks for {method}, and no such password is on file for \"{}\"",
+            target.user
+        ))
+    };
     match exchange(connection, out).await? {
         Authentication::SASL(offered) => scram(connection, target, secrets, &offered).await?,
-        _ if target.channel_binding == ChannelBinding::Require => return Err(refusal("channel_binding is require, and it does not use SCRAM")),
+        _ if target.channel_binding == ChannelBinding::Require => {
+            return Err(refusal("channel_binding is require, and it does not use SCRAM"));
+        }
         Authentication::Ok => return Ok(()),
         Authentication::CleartextPassword => {
             let password = credential.and_then(Credential::password).ok_or_else(|| wrong_type("a plain password"))?;
             put_frame(out, PASSWORD, &[password, b"\0"]);
         }
         Authentication::MD5Password(salt) => {
-            let response = credential.zip(salt.try_into().ok()).and_then(|(credential, salt)| credential.md5_response(&target.user, salt));
+            let response = credential
+                .zip(salt.try_into().ok())
+                .and_then(|(credential, salt)| credential.md5_response(&target.user, salt));
             put_frame(out, PASSWORD, &[response.ok_or_else(|| wrong_type("MD5"))?.as_bytes(), b"\0"]);
         }
         _ => return Err(refusal("it asks for an authentication method that lockkeeper does not have")),
@@ -93,10 +116,17 @@ async fn authenticate(connection: &mut Connection, target: &Target, secrets: &Se
     if exchange(connection, out).await? == Authentication::Ok { Ok(()) } else { Err(unexpected()) }
 }
 
-async fn scram(connection: &mut Connection, target: &Target, secrets: &Secrets, offered: &[String]) -> Result<(), ConnectError> {
-    let password = secrets.credential.clone().filter(|credential| credential.password().is_some()).map(ClientSecret::Password);
+async fn scram(
+    connection: &mut Connection,
+    target: &Target,
+    secrets: &Secrets,
+    offered: &[String],
+) -> Result<(), ConnectError> {
+    let password =
+        secrets.credential.clone().filter(|credential| credential.password().is_some()).map(ClientSecret::Password);
     let secret = password.or_else(|| secrets.keys.clone().map(ClientSecret::Keys)).ok_or(ScramError::NoPassword)?;
-    let certificate = connection.stream.peer_certificate().filter(|_| target.channel_binding != ChannelBinding::Disable);
+    let certificate =
+        connection.stream.peer_certificate().filter(|_| target.channel_binding != ChannelBinding::Disable);
     let end_point = certificate.and_then(|certificate| crate::tls::end_point_hash(certificate));
     let (state, first) = AwaitingChallenge::start(secret, offered, end_point.as_deref())?;
     if target.channel_binding == ChannelBinding::Require && !state.mechanism().ends_with("-PLUS") {

@@ -24,7 +24,7 @@ pub enum QueryError {
 }
 
 /// What a client gets that asks for nothing.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Defaults {
     pub origin: Origin,
     pub lock_timeout: Duration,
@@ -52,7 +52,12 @@ impl Backend {
     }
 
     /// Runs one statement whose `$1` is `parameter`.
-    pub async fn query_with(&mut self, sql: &str, parameter: &[u8], on_row: impl FnMut(&[&[u8]])) -> Result<(), QueryError> {
+    pub async fn query_with(
+        &mut self,
+        sql: &str,
+        parameter: &[u8],
+        on_row: impl FnMut(&[&[u8]]),
+    ) -> Result<(), QueryError> {
         let mut out = BytesMut::new();
         request::put_parse(&mut out, b"", sql.as_bytes(), NO_TYPES);
         request::put_bind(&mut out, b"", b"", &[parameter]);
@@ -69,7 +74,9 @@ impl Backend {
             let Frame { tag, body } = self.connection.next(FRAMES).await?;
             match tag {
                 reply::DATA_ROW => on_row(&reply::texts(&body)),
-                reply::PARAMETER_STATUS => reply::parameter(&body).into_iter().for_each(|(name, value)| self.link.note_parameter(name, value)),
+                reply::PARAMETER_STATUS => {
+                    reply::parameter(&body).into_iter().for_each(|(name, value)| self.link.note_parameter(name, value))
+                }
                 reply::ERROR if reply::is_fatal(&body) => return Err(CodecError::from(Report::decode(&body)).into()),
                 reply::ERROR => result = Err(QueryError::Failed(Report::decode(&body))),
                 reply::READY => {
@@ -102,14 +109,23 @@ impl Backend {
         }
         self.end_transaction().await?;
         let verdict = sql::analyze(sql.as_bytes(), Default::default(), &Default::default());
-        self.read_settings(Effects::SETTINGS, verdict.details.map(|details| details.settings.clone()).unwrap_or_default()).await
+        self.read_settings(
+            Effects::SETTINGS,
+            verdict.details.map(|details| details.settings.clone()).unwrap_or_default(),
+        )
+        .await
     }
 
     /// For a backend that has just been initialized.
     pub async fn defaults(&mut self) -> Result<Defaults, QueryError> {
         let origin = Origin { settings: self.link.settings().clone(), parameters: self.link.parameters().clone() };
         let mut timeouts = Vec::new();
-        tolerate(self.query("SHOW lock_timeout; SHOW statement_timeout", |row| timeouts.extend(row.iter().filter_map(|value| timeout_setting(value)))).await)?;
+        tolerate(
+            self.query("SHOW lock_timeout; SHOW statement_timeout", |row| {
+                timeouts.extend(row.iter().filter_map(|value| timeout_setting(value)))
+            })
+            .await,
+        )?;
         let [lock_timeout, statement_timeout] = timeouts.try_into().unwrap_or_default();
         Ok(Defaults { origin, lock_timeout, statement_timeout })
     }
@@ -124,7 +140,9 @@ impl Backend {
     /// Lets the server check a client's start-up settings, and spell them its own way.
     pub async fn try_settings(&mut self, settings: &Vars) -> Result<Origin, QueryError> {
         self.replay(settings).await?;
-        tolerate(self.read_settings(Effects::NAMED_SETTINGS, settings.iter().map(|(name, _)| name.into()).collect()).await)?;
+        tolerate(
+            self.read_settings(Effects::NAMED_SETTINGS, settings.iter().map(|(name, _)| name.into()).collect()).await,
+        )?;
         Ok(Origin { settings: self.link.settings().clone(), parameters: self.link.parameters().clone() })
     }
 

@@ -107,6 +107,12 @@ impl Connection {
         }
     }
 
+    /// As [`Connection::keep`], for input that is still needed.
+    #[inline]
+    pub fn keep_copy(&mut self, input: &[u8], used: usize) {
+        self.keep(Input::Borrowed(input), used);
+    }
+
     /// Sends `head` and then `tail`, and empties `head`. What the stream does not take now is kept
     /// for [`Connection::poll_flush`].
     #[inline]
@@ -123,7 +129,9 @@ impl Connection {
             _ => stream.poll_write_vectored(cx, &[IoSlice::new(head), IoSlice::new(tail)]),
         };
         let result = match written {
-            Poll::Ready(Ok(written)) if written == len && Pin::new(&mut self.stream).poll_flush(cx).is_ready() => Ok(()),
+            Poll::Ready(Ok(written)) if written == len && Pin::new(&mut self.stream).poll_flush(cx).is_ready() => {
+                Ok(())
+            }
             Poll::Ready(Ok(written)) => self.queue(cx, head, tail, written),
             Poll::Ready(Err(error)) => Err(error),
             Poll::Pending => self.queue(cx, head, tail, 0),
@@ -154,7 +162,11 @@ impl Connection {
         let Some(outbox) = &mut self.outbox else { return Poll::Ready(Ok(())) };
         let mut stream = Pin::new(&mut self.stream);
         let result = loop {
-            match ready!(if outbox.is_empty() { stream.as_mut().poll_flush(cx).map_ok(|()| 0) } else { stream.as_mut().poll_write(cx, outbox) }) {
+            match ready!(if outbox.is_empty() {
+                stream.as_mut().poll_flush(cx).map_ok(|()| 0)
+            } else {
+                stream.as_mut().poll_write(cx, outbox)
+            }) {
                 Ok(written @ 1..) => outbox.advance(written),
                 done => break done.map(drop),
             }
@@ -182,7 +194,8 @@ impl Connection {
 
     /// Sends all of `bytes`, and empties it.
     pub async fn send(&mut self, bytes: &mut BytesMut) -> io::Result<()> {
-        poll_fn(|cx| self.write(cx, bytes, &[]).map_or_else(|error| Poll::Ready(Err(error)), |()| self.poll_flush(cx))).await
+        poll_fn(|cx| self.write(cx, bytes, &[]).map_or_else(|error| Poll::Ready(Err(error)), |()| self.poll_flush(cx)))
+            .await
     }
 
     /// The next whole message.

@@ -25,15 +25,23 @@ impl Resolver {
         if host.starts_with(['/', '@']) {
             return Ok(vec![Address::unix(Path::new(host), port)]);
         }
-        let known = self.0.lock().get(host).filter(|answer| answer.expires > Moment::now()).map(|answer| answer.addresses.clone());
+        let known = self
+            .0
+            .lock()
+            .get(host)
+            .filter(|answer| answer.expires > Moment::now())
+            .map(|answer| answer.addresses.clone());
         let addresses = match (host.parse(), known) {
             (Ok(address), _) => vec![address],
             (_, Some(addresses)) => addresses?,
             (_, None) => {
                 let found = tokio::net::lookup_host((host, port)).await;
-                let addresses = found.map(|found| found.map(|address| address.ip()).collect()).map_err(|error| error.to_string());
+                let addresses =
+                    found.map(|found| found.map(|address| address.ip()).collect()).map_err(|error| error.to_string());
                 let life = if addresses.is_ok() { settings.dns_max_ttl } else { settings.dns_nxdomain_ttl };
-                self.0.lock().insert(host.into(), Answer { addresses: addresses.clone(), expires: Moment::now() + life });
+                self.0
+                    .lock()
+                    .insert(host.into(), Answer { addresses: addresses.clone(), expires: Moment::now() + life });
                 addresses?
             }
         };

@@ -27,10 +27,15 @@ impl Listener {
         let mut listeners: Vec<Listener> = Vec::new();
         for host in &settings.listen_addr {
             let hosts = if host == "*" { vec!["0.0.0.0", "::"] } else { vec![host.as_str()] };
-            let explain = |error: io::Error| io::Error::new(error.kind(), format!("cannot listen on {host}:{}: {error}", settings.listen_port));
+            let explain = |error: io::Error| {
+                io::Error::new(error.kind(), format!("cannot listen on {host}:{}: {error}", settings.listen_port))
+            };
             let (mut is_bound, mut failure) = (false, None);
             for host in hosts {
-                for address in std::net::ToSocketAddrs::to_socket_addrs(&(host, settings.listen_port)).map_err(explain)?.map(Address::Tcp) {
+                for address in std::net::ToSocketAddrs::to_socket_addrs(&(host, settings.listen_port))
+                    .map_err(explain)?
+                    .map(Address::Tcp)
+                {
                     if listeners.iter().any(|listener| listener.address == address) {
                         is_bound = true;
                         continue;
@@ -50,7 +55,8 @@ impl Listener {
         }
         if let Some(directory) = &settings.unix_socket_dir {
             let address = Address::unix(directory, settings.listen_port);
-            let explain = |error: io::Error| io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"));
+            let explain =
+                |error: io::Error| io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"));
             listeners.push(Listener::bind(address.clone(), settings).map_err(explain)?);
         }
         Ok(listeners)
@@ -65,15 +71,21 @@ impl Listener {
             socket.set_reuse_port(settings.so_reuseport)?;
             raw.is_ipv6().then(|| socket.set_only_v6(true)).transpose()?;
         }
-        if let Some(file) = address.file().filter(|_| open().and_then(|probe| probe.connect(&raw)).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)) {
+        if let Some(file) = address.file().filter(|_| {
+            open()
+                .and_then(|probe| probe.connect(&raw))
+                .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+        }) {
             fs::remove_file(file)?;
         }
         socket.bind(&raw)?;
         if let Some(file) = address.file() {
             fs::set_permissions(file, fs::Permissions::from_mode(settings.unix_socket_mode))?;
             if let Some(name) = &settings.unix_socket_group {
-                let group = nix::unistd::Group::from_name(name)?.map(|group| group.gid.as_raw()).or_else(|| name.parse().ok());
-                let group = group.ok_or_else(|| io::Error::other(format!("unix_socket_group: there is no group \"{name}\"")))?;
+                let group =
+                    nix::unistd::Group::from_name(name)?.map(|group| group.gid.as_raw()).or_else(|| name.parse().ok());
+                let group = group
+                    .ok_or_else(|| io::Error::other(format!("unix_socket_group: there is no group \"{name}\"")))?;
                 std::os::unix::fs::chown(file, None, Some(group))?;
             }
         }

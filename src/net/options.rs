@@ -62,10 +62,21 @@ mod raw {
 
     pub fn delivery(socket: &Socket) -> Delivery {
         // A kernel before 5.4 leaves the window as it is here.
-        let mut info = Info { state: [0; 3], unanswered_probes: 0, timers: [0; 5], unacknowledged: 0, counters: [0; 29], unsent: 0, rates: [0; 20], peer_window: 1 };
+        let mut info = Info {
+            state: [0; 3],
+            unanswered_probes: 0,
+            timers: [0; 5],
+            unacknowledged: 0,
+            counters: [0; 29],
+            unsent: 0,
+            rates: [0; 20],
+            peer_window: 1,
+        };
         let mut len = size_of::<Info>() as libc::socklen_t;
         // SAFETY: the kernel writes at most `len` bytes, and any bytes are a valid `Info`.
-        unsafe { libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut len) };
+        unsafe {
+            libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut len)
+        };
         if info.unacknowledged == 0 && info.unsent == 0 {
             Delivery::Done
         } else if (info.peer_window == 0 || info.unacknowledged == 0) && info.unanswered_probes < 2 {
@@ -78,7 +89,15 @@ mod raw {
     pub fn defer_accept(listener: &Socket, seconds: libc::c_int) -> io::Result<()> {
         let len = size_of_val(&seconds) as libc::socklen_t;
         // SAFETY: the kernel reads `len` bytes, which is the size of `seconds`.
-        match unsafe { libc::setsockopt(listener.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, (&raw const seconds).cast(), len) } {
+        match unsafe {
+            libc::setsockopt(
+                listener.as_raw_fd(),
+                libc::IPPROTO_TCP,
+                libc::TCP_DEFER_ACCEPT,
+                (&raw const seconds).cast(),
+                len,
+            )
+        } {
             0 => Ok(()),
             _ => Err(io::Error::last_os_error()),
         }

@@ -42,7 +42,9 @@ impl Socket {
         if address.ip().is_some() {
             options::tune(&socket, settings)?;
         }
-        socket.connect(&raw).or_else(|error| if error.raw_os_error() == Some(libc::EINPROGRESS) { Ok(()) } else { Err(error) })?;
+        socket
+            .connect(&raw)
+            .or_else(|error| if error.raw_os_error() == Some(libc::EINPROGRESS) { Ok(()) } else { Err(error) })?;
         let stream = TcpStream::from_std(socket.into())?;
         stream.writable().await?;
         stream.take_error()?.map_or(Ok(Socket(State::Watched(stream))), Err)
@@ -132,12 +134,20 @@ impl AsyncWrite for Socket {
         if would_block(&result) { Pin::new(self.watched()?).poll_write(cx, bytes) } else { Poll::Ready(result) }
     }
 
-    fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
         if let [part] = parts {
             return self.poll_write(cx, part);
         }
         let result = self.raw()?.send_vectored(parts);
-        if would_block(&result) { Pin::new(self.watched()?).poll_write_vectored(cx, parts) } else { Poll::Ready(result) }
+        if would_block(&result) {
+            Pin::new(self.watched()?).poll_write_vectored(cx, parts)
+        } else {
+            Poll::Ready(result)
+        }
     }
 
     fn is_write_vectored(&self) -> bool {

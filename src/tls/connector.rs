@@ -36,6 +36,12 @@ pub struct Connector {
     fingerprint: Fingerprint,
 }
 
+impl PartialEq for Connector {
+    fn eq(&self, other: &Connector) -> bool {
+        self.fingerprint() == other.fingerprint()
+    }
+}
+
 impl Connector {
     /// Reads the files now; a reload makes a new connector.
     pub fn new(options: &Options, verify: Verify) -> Result<Self, TlsError> {

@@ -1,0 +1,207 @@
+//! A client as the rest of the process sees it. Only its own task touches its sockets: others send it mail.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
+use std::task::{Poll, Waker};
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::queue::Recipient;
+use super::{Database, Lease, Pooler, User};
+use crate::clock::{AtomicMoment, Moment};
+use crate::net::Address;
+use crate::session::{Note, Vars};
+use crate::wire::Report;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ClientState {
+    /// It has no backend and needs none.
+    Idle,
+    /// It waits for a backend, or for room among the pinned ones.
+    Waiting,
+    /// It waits behind an identical lock call.
+    Parked,
+    Active,
+}
+
+/// The end of a wait for a backend.
+pub type Grant = Result<Box<Lease>, Report>;
+
+#[derive(Debug)]
+pub enum Order {
+    /// The sender is dropped once the server has the cancel, or there is nothing to cancel.
+    Cancel(oneshot::Sender<()>),
+    /// End the client with this FATAL. With a backend's id, only if it holds locks on that one.
+    Kill { report: Report, holder_of: Option<u64> },
+    /// The configuration has changed, or something about the client's backend has.
+    Refresh,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Replication {
+    Logical,
+    Physical,
+}
+
+#[derive(Debug, Default)]
+struct Mail {
+    waker: Option<Waker>,
+    grant: Option<Grant>,
+    orders: Vec<Order>,
+    parameters: Vars,
+    parked: Option<Box<Note>>,
+}
+
+#[derive(Debug)]
+pub struct Client {
+    pub id: u64,
+    /// What a cancel request must give.
+    pub key: u64,
+    pub has_long_key: bool,
+    pub database: Arc<Database>,
+    pub user: Arc<User>,
+    pub address: Address,
+    pub local_address: Arc<Address>,
+    pub tls: Option<Box<str>>,
+    pub replication: Option<Replication>,
+    pub connected: Moment,
+    /// When its latest request began, or began to wait.
+    pub requested: AtomicMoment,
+    pub statements: AtomicU32,
+    pub presence: Presence,
+}
+
+/// The part of a client that starts out empty.
+#[derive(Debug, Default)]
+pub struct Presence {
+    state: AtomicU8,
+    backend: AtomicU64,
+    has_mail: AtomicBool,
+    mail: Mutex<Mail>,
+}
+
+impl Client {
+    pub fn state(&self) -> ClientState {
+        [ClientState::Idle, ClientState::Waiting, ClientState::Parked, ClientState::Active]
+            [usize::from(self.presence.state.load(Ordering::Relaxed))]
+    }
+
+    /// The id of its backend.
+    pub fn backend(&self) -> Option<u64> {
+        Some(self.presence.backend.load(Ordering::Relaxed)).filter(|_| self.state() == ClientState::Active)
+    }
+
+    #[inline]
+    pub fn set_state(&self, state: ClientState) {
+        self.presence.state.store(state as u8, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub fn set_backend(&self, id: u64) {
+        self.presence.backend.store(id, Ordering::Relaxed);
+        self.set_state(ClientState::Active);
+    }
+
+    pub fn application_name(&self) -> String {
+        String::from_utf8_lossy(self.presence.mail.lock().parameters.get(b"application_name").unwrap_or_default())
+            .into_owned()
+    }
+
+    pub fn set_parameters(&self, parameters: Vars) {
+        self.presence.mail.lock().parameters = parameters;
+    }
+
+    /// The call that it is parked on.
+    pub fn parked(&self) -> Option<Note> {
+        self.presence.mail.lock().parked.as_deref().cloned()
+    }
+
+    pub fn set_parked(&self, call: Option<Note>) {
+        self.presence.mail.lock().parked = call.map(Box::new);
+    }
+
+    #[inline]
+    fn post(&self, put: impl FnOnce(&mut Mail)) {
+        let mut mail = self.presence.mail.lock();
+        put(&mut mail);
+        self.presence.has_mail.store(true, Ordering::Release);
+        mail.waker.as_ref().inspect(|waker| waker.wake_by_ref());
+    }
+
+    pub fn order(&self, order: Order) {
+        self.post(|mail| mail.orders.push(order));
+    }
+
+    pub fn kill(&self, report: Report) {
+        self.order(Order::Kill { report, holder_of: None });
+    }
+
+    /// Call this once, from the client's task.
+    pub fn wake_on_mail(&self, waker: &Waker) {
+        self.presence.mail.lock().waker = Some(waker.clone());
+    }
+
+    #[inline]
+    pub fn take_mail(&self) -> Option<(Option<Grant>, Vec<Order>)> {
+        self.presence.has_mail.load(Ordering::Acquire).then(|| {
+            let mut mail = self.presence.mail.lock();
+            self.presence.has_mail.store(false, Ordering::Relaxed);
+            (mail.grant.take(), std::mem::take(&mut mail.orders))
+        })
+    }
+
+    pub fn take_grant(&self) -> Option<Grant> {
+        self.presence.mail.lock().grant.take()
+    }
+
+    /// For a client that is not relayed.
+    pub async fn orders(&self) -> Vec<Order> {
+        std::future::poll_fn(|cx| {
+            self.wake_on_mail(cx.waker());
+            self.take_mail().map_or(Poll::Pending, |(_, orders)| Poll::Ready(orders))
+        })
+        .await
+    }
+}
+
+impl Recipient for Client {
+    #[inline]
+    fn deliver(&self, grant: Grant) {
+        self.post(|mail| mail.grant = Some(grant));
+    }
+}
+
+impl fmt::Display for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "C-{}: {}/{}@{}", self.id, self.database.name, self.user.name, self.address)
+    }
+}
+
+/// A client that is listed and counted, until this is dropped.
+#[derive(Debug)]
+pub struct Registered(pub(super) Arc<Client>);
+
+impl std::ops::Deref for Registered {
+    type Target = Arc<Client>;
+
+    #[inline]
+    fn deref(&self) -> &Arc<Client> {
+        &self.0
+    }
+}
+
+impl Drop for Registered {
+    fn drop(&mut self) {
+        let client = &self.0;
+        let Pooler { clients, client_count, .. } = &*client.database.pooler;
+        clients.remove(&client.key);
+        for count in [client_count, &client.database.clients, &client.user.clients] {
+            count.fetch_sub(1, Ordering::Relaxed);
+        }
+        // Outside the lock, since a lease that is dropped goes back to its pool.
+        let mail = std::mem::take(&mut *client.presence.mail.lock());
+        drop(mail);
+    }
+}

@@ -1,0 +1,184 @@
+//! A backend, and its place in the budgets. However it ends, the place is given back.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::{Member, MemberState, Pool, Room, Site, Terms};
+use crate::backend::Backend;
+use crate::clock::Moment;
+use crate::session::{Pins, Vars};
+use crate::threads;
+
+const SCRUB_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Which budget a backend counts against.
+#[derive(Debug)]
+pub(super) enum Charge {
+    Pool,
+    Pinned(Room),
+    /// None but the caps on all connections.
+    Spare,
+}
+
+/// One connection's share of the budgets, from before it is opened until after it is closed.
+#[derive(Debug)]
+pub(super) struct Seat {
+    pub pool: Arc<Pool>,
+    pub id: u64,
+    pub charge: Charge,
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.pool.vacate(self.id, matches!(self.charge, Charge::Pool));
+    }
+}
+
+#[derive(Debug)]
+pub struct Lease {
+    pub backend: Backend,
+    pub member: Arc<Member>,
+    pub site: Arc<Site>,
+    /// What it was started with beyond its pool's parameters. It serves only clients that ask for the same.
+    pub(super) flavor: Option<Vars>,
+    /// When it last answered.
+    pub(super) heard: Moment,
+    pub(super) has_served: bool,
+    /// The thread whose event loop watches it.
+    pub(super) thread: usize,
+    pub(super) seat: Seat,
+}
+
+impl Lease {
+    /// Call this on the thread that will use it.
+    #[inline]
+    pub fn adopt(&mut self) {
+        if std::mem::replace(&mut self.thread, threads::index()) != self.thread {
+            self.backend.connection.stream.socket_mut().unwatch();
+        }
+    }
+
+    #[inline]
+    pub fn pool(&self) -> &Arc<Pool> {
+        &self.seat.pool
+    }
+
+    pub fn has_served(&self) -> bool {
+        self.has_served
+    }
+
+    /// Why an idle backend must not be handed out.
+    #[inline]
+    pub fn fault(&self) -> Option<&'static str> {
+        self.member
+            .retirement()
+            .or_else(|| (!self.backend.is_alive()).then_some("the server closed an idle connection"))
+    }
+
+    #[inline]
+    pub(super) fn is_too_old(&self, terms: &Terms, now: Moment) -> bool {
+        self.has_served && now >= self.member.connected + terms.limits.server_lifetime
+    }
+
+    /// The query that must succeed before a client gets it, if it has been quiet for long.
+    #[inline]
+    pub fn check_query<'a>(&self, terms: &'a Terms, now: Moment) -> Option<&'a str> {
+        let settings = terms.setup.settings();
+        settings
+            .server_check_query
+            .as_deref()
+            .filter(|_| now >= self.heard + settings.server_check_delay && self.has_served)
+    }
+
+    #[inline]
+    pub fn is_moved_out(&self) -> bool {
+        !matches!(self.seat.charge, Charge::Pool)
+    }
+
+    pub(super) fn charge(&mut self, charge: Charge) -> Charge {
+        self.member.activity.is_moved_out.store(!matches!(charge, Charge::Pool), Ordering::Relaxed);
+        std::mem::replace(&mut self.seat.charge, charge)
+    }
+
+    /// Takes it out of the pool, which may replace it, if there is room. Otherwise it stays charged to the pool.
+    pub fn move_out(&mut self, room: Option<Room>, for_state: bool) {
+        if let Charge::Pinned(room) = &mut self.seat.charge {
+            if !room.use_for(for_state) {
+                self.seat.pool.ledger.lock().charge_anyway();
+                self.charge(Charge::Pool);
+            }
+            return;
+        }
+        let room = room.or_else(|| self.seat.pool.database.pin_budget.try_take());
+        if let Some(mut room) = room
+            && room.use_for(for_state)
+        {
+            self.charge(Charge::Pinned(room));
+            self.seat.pool.discharge();
+        }
+    }
+
+    /// Takes it back into the pool, if that has a place. Says whether it is in.
+    pub fn move_in(&mut self) -> bool {
+        if self.is_moved_out() && self.seat.pool.try_charge() {
+            self.charge(Charge::Pool);
+        }
+        !self.is_moved_out()
+    }
+
+    pub(super) fn unpin(&self, now: Moment) {
+        self.member.set_pins(Pins::empty(), now);
+        self.member.activity.explained_until.set(now);
+    }
+
+    pub fn close(mut self: Box<Self>, reason: &str) {
+        self.member.set_state(MemberState::Closing);
+        let terms = self.pool().terms();
+        if terms.setup.settings().log_disconnections {
+            tracing::info!(
+                "{} closing because: {reason} (age={}s)",
+                self.member,
+                Moment::now().since(self.member.connected).as_secs()
+            );
+        }
+        terms.dialer.threads.clone().spawn(async move {
+            self.adopt();
+            let Lease { backend, seat, .. } = *self;
+            backend.close(&terms.dialer).await;
+            drop(seat);
+        });
+    }
+
+    /// Removes what its client left and gives it back to the pool. If that fails, it is closed.
+    pub fn scrub(mut self: Box<Self>) {
+        self.member.set_state(MemberState::Upkeep);
+        self.has_served = true;
+        let terms = self.pool().terms();
+        terms.dialer.threads.clone().spawn(async move {
+            self.adopt();
+            let settings = terms.setup.settings();
+            let runs_reset =
+                terms.policy.mode == crate::config::PoolMode::Session || settings.server_reset_query_always;
+            let reset_query = settings.server_reset_query.as_deref().filter(|_| runs_reset);
+            let scrub = self.backend.scrub(reset_query, terms.target.connect_query.as_deref());
+            match tokio::time::timeout(SCRUB_TIMEOUT, scrub).await {
+                Ok(Ok(())) => {
+                    self.unpin(Moment::now());
+                    self.give_back();
+                }
+                Ok(Err(error)) => self.close(&format!("the scrub failed: {error}")),
+                Err(_) => self.close("the scrub took too long"),
+            }
+        });
+    }
+
+    /// Returns it to the pool if it is clean, and closes it if not.
+    pub fn give_back(self: Box<Self>) {
+        let pool = self.pool().clone();
+        match self.backend.link.clean() {
+            Some(clean) => pool.take_back(self, clean, &pool.terms(), Moment::now()),
+            None => self.close("it cannot be made clean"),
+        }
+    }
+}

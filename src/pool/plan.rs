@@ -1,0 +1,83 @@
+//! What the configuration means for one pool, worked out once.
+
+use std::sync::Arc;
+
+use super::{Database, Pool, Site};
+use crate::auth::Credential;
+use crate::backend::{Dialer, Target};
+use crate::config::{ChannelBinding, DatabaseEntry, Limits, LoadBalance, LockDetection};
+use crate::session::Policy;
+use crate::setup::Setup;
+
+#[derive(Debug)]
+pub struct Terms {
+    pub policy: Policy,
+    pub limits: Limits,
+    pub site: Arc<Site>,
+    pub setup: Arc<Setup>,
+    pub dialer: Dialer,
+    pub(super) target: Target,
+    pub(super) credential: Option<Credential>,
+    pub(super) load_balance: LoadBalance,
+    /// The database names its own user, so its pool is wanted even with no client.
+    pub(super) is_forced: bool,
+}
+
+/// What one client user gets in one database. A reload replaces it.
+#[derive(Debug)]
+pub struct Plan {
+    pub pool: Arc<Pool>,
+    pub terms: Terms,
+}
+
+impl Terms {
+    pub(super) fn new(
+        setup: &Arc<Setup>,
+        database: &Database,
+        entry: &DatabaseEntry,
+        server_user: &str,
+        client_user: &str,
+    ) -> Terms {
+        let (config, settings) = (&setup.config, setup.settings());
+        let limits = config.limits(entry, server_user, client_user);
+        let parameters = [
+            ("options", &entry.options),
+            ("application_name", &entry.application_name),
+            ("client_encoding", &entry.client_encoding),
+            ("datestyle", &entry.datestyle),
+            ("timezone", &entry.timezone),
+        ];
+        let target = Target {
+            hosts: config.hosts(entry),
+            port: entry.port(),
+            dbname: entry.dbname.clone().unwrap_or_else(|| database.name.clone()),
+            user: server_user.into(),
+            parameters: parameters.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?))).collect(),
+            connect_query: entry.connect_query.clone(),
+            sslmode: entry.sslmode.unwrap_or(settings.server_tls_sslmode),
+            channel_binding: entry.channel_binding.unwrap_or(ChannelBinding::Prefer),
+            tls: setup.connector(entry),
+        };
+        let is_forced = entry.user.as_deref() == Some(server_user);
+        let own_password =
+            entry.password.as_ref().filter(|_| is_forced).map(|password| Credential::parse(password.as_bytes()));
+        Terms {
+            policy: Policy {
+                mode: limits.pool_mode,
+                probe_always: settings.lock_detection == LockDetection::Always,
+                max_prepared_statements: settings.max_prepared_statements,
+                max_client_statements: settings.max_client_prepared_statements,
+                max_packet_size: settings.max_packet_size,
+                refuses_simple_queries: settings.disable_pqexec,
+            },
+            limits,
+            site: database.pooler.site(&target),
+            setup: setup.clone(),
+            dialer: Dialer { config: config.clone(), threads: database.pooler.threads.clone() },
+            credential: own_password.or_else(|| setup.credentials.get(server_user).cloned()),
+            load_balance: entry.load_balance_hosts.unwrap_or(LoadBalance::RoundRobin),
+            is_forced,
+            target,
+        }
+    }
+}

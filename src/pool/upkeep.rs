@@ -1,0 +1,250 @@
+//! Keeps a site's catalog snapshot current, and sweeps it for locks that no client is known to own.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::{EventKind, Lease, LockEvent, MemberState, Pool, Site};
+use crate::backend::QueryError;
+use crate::catalog::{PRELUDE, Reader, Scope, Snapshot, fingerprint_query};
+use crate::clock::Moment;
+use crate::config::PoolMode;
+use crate::session::{Question, READ_COMMITTED};
+use crate::sql::Effects;
+use crate::stats::Count;
+
+const PERIOD: Duration = Duration::from_secs(1);
+/// Each fingerprint is followed by a pause of this many times its cost: together, under 1% of a core.
+const REST: u32 = 250;
+/// As `REST`, for reading the whole snapshot while DDL keeps coming.
+const READING_REST: u32 = 5;
+/// If no backend has come free by this long after a check is due, one is opened.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// A snapshot whose check is this late is not believed.
+const EXPIRY: Duration = Duration::from_millis(1500);
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Default)]
+pub struct Schedule {
+    /// For each scope.
+    fingerprints_due: [Moment; 2],
+    reading_allowed: Moment,
+    traffic: Moment,
+    /// When the last sweep began.
+    swept: Moment,
+    sweeps: usize,
+    /// When a snapshot last showed a new way to leave state behind.
+    learned: Option<Moment>,
+    has_stray: bool,
+    is_expired: bool,
+    /// What the log last said about probing every transaction.
+    reported: Option<String>,
+}
+
+impl Schedule {
+    fn needs_sweep(&self) -> bool {
+        self.traffic > self.swept
+    }
+}
+
+/// What the janitor knows about a pool at one tick.
+#[derive(Debug, Clone, Copy)]
+pub struct Activity {
+    pub has_clients: bool,
+    pub had_traffic: bool,
+}
+
+/// Starts the site's upkeep on a backend of this pool, if it is due.
+pub fn tend(pool: &Arc<Pool>, site: &Arc<Site>, activity: Activity, now: Moment) {
+    let mut schedule = site.schedule.lock();
+    if activity.had_traffic {
+        schedule.traffic = now;
+    }
+    let check_due = schedule.fingerprints_due[0];
+    if now > check_due + EXPIRY && !std::mem::replace(&mut schedule.is_expired, true) {
+        site.catalog.set_expired(true);
+    }
+    let is_sweep_due = schedule.needs_sweep() && now >= schedule.swept + PERIOD;
+    let is_reading_due = site.catalog.needs_reading() && now >= schedule.reading_allowed;
+    if !is_sweep_due && !(activity.has_clients && (now >= check_due || is_reading_due)) {
+        return;
+    }
+    let Ok(running) = site.upkeep.clone().try_lock_owned() else { return };
+    // With several hosts, each has its turn.
+    let endpoints: Vec<_> = pool.members().iter().map(|member| member.key.endpoint.clone()).collect();
+    let Some(endpoint) = endpoints.get(schedule.sweeps % endpoints.len().max(1)) else { return };
+    let is_here = |lease: &Lease| Arc::ptr_eq(&lease.site, site);
+    let idle = pool
+        .borrow_idle(|lease| is_here(lease) && lease.member.key.endpoint == *endpoint)
+        .or_else(|| pool.borrow_idle(is_here));
+    // Another pool of the site may have one idle, and gets a tick to offer it.
+    if idle.is_none()
+        && (now < check_due + PERIOD / 5 && !is_reading_due || pool.terms().policy.mode == PoolMode::Session)
+    {
+        return;
+    }
+    let may_open = now >= check_due + PATIENCE && (schedule.needs_sweep() || !schedule.is_expired) || is_reading_due;
+    let pool = pool.clone();
+    tokio::spawn(async move {
+        let waited = async { tokio::time::timeout(PERIOD / 4, pool.stand_in_line(None, !may_open)).await.ok()?.ok() };
+        let Some(mut lease) = (if idle.is_some() { idle } else { waited.await }) else { return };
+        pool.ledger.lock().lent = Some(Moment::now());
+        _ = tokio::time::timeout(TIMEOUT, run(&mut lease, true)).await;
+        drop(running);
+        pool.end_loan(lease);
+    });
+}
+
+/// A client's first statement is judged by a snapshot that has been read, and checked lately.
+pub async fn before_first_use(lease: &mut Lease) -> Result<(), QueryError> {
+    let site = lease.site.clone();
+    let is_needed = || site.schedule.lock().is_expired || site.catalog.snapshot().version == 0;
+    if !is_needed() {
+        return Ok(());
+    }
+    // Upkeep that holds this may be waiting for this very backend.
+    let Ok(_running) = tokio::time::timeout(PERIOD * 2, site.upkeep.lock()).await else { return Ok(()) };
+    if is_needed() { tokio::time::timeout(TIMEOUT, run(lease, false)).await.unwrap_or(Ok(())) } else { Ok(()) }
+}
+
+/// Fails only if the backend is broken.
+async fn run(lease: &mut Lease, sweeps: bool) -> Result<(), QueryError> {
+    let site = lease.site.clone();
+    let checked = if site.catalog.snapshot().version == 0 { Ok(()) } else { check(lease, sweeps).await };
+    let result = match checked {
+        Ok(()) if site.catalog.needs_reading() && Moment::now() >= site.schedule.lock().reading_allowed => {
+            read(lease).await
+        }
+        other => other,
+    };
+    let Err(error) = result else { return Ok(()) };
+    let retry = Moment::now() + PERIOD;
+    let mut schedule = site.schedule.lock();
+    (schedule.fingerprints_due[0], schedule.swept, schedule.is_expired) = (retry, Moment::now(), true);
+    site.catalog.set_expired(true);
+    let QueryError::Failed(error) = error else { return Err(error) };
+    schedule.reading_allowed = retry;
+    site.catalog.fail(format!("the catalog cannot be read: {error}"));
+    report_probing(&site, &mut schedule);
+    Ok(())
+}
+
+async fn check(lease: &mut Lease, sweeps: bool) -> Result<(), QueryError> {
+    let site = lease.site.clone();
+    for scope in [Scope::Code, Scope::Tables] {
+        let started = Moment::now();
+        if started < site.schedule.lock().fingerprints_due[scope as usize] && !site.schedule.lock().is_expired {
+            continue;
+        }
+        let mut fingerprint = Vec::new();
+        let sql = format!("{READ_COMMITTED}{PRELUDE}{}", fingerprint_query(scope));
+        lease.backend.query(&sql, |row| fingerprint = row.last().copied().unwrap_or_default().into()).await?;
+        if fingerprint != site.catalog.snapshot().fingerprints[scope as usize] {
+            site.catalog.changed();
+        }
+        // A slow answer may be the network's, or a busy machine's, so the pause has a bound.
+        let longest = if scope == Scope::Code { PERIOD } else { PERIOD * 30 };
+        site.schedule.lock().fingerprints_due[scope as usize] =
+            started + (Moment::now().since(started) * REST).clamp(PERIOD, longest);
+    }
+    site.schedule.lock().is_expired = false;
+    site.catalog.set_expired(false);
+    if sweeps && site.schedule.lock().needs_sweep() { sweep(lease).await } else { Ok(()) }
+}
+
+async fn sweep(lease: &mut Lease) -> Result<(), QueryError> {
+    let (started, mut pids) = (Moment::now(), HashSet::new());
+    let sql = format!(
+        "{READ_COMMITTED}{PRELUDE} SELECT DISTINCT pid FROM pg_lock_status() WHERE locktype = 'advisory' AND granted"
+    );
+    lease
+        .backend
+        .query(&sql, |row| pids.extend(row.first().and_then(|pid| str::from_utf8(pid).ok()?.parse::<u32>().ok())))
+        .await?;
+    lease.pool().database.counters().add(Count::Sweeps, 1);
+    let mut schedule = lease.site.schedule.lock();
+    (schedule.swept, schedule.sweeps) = (started, schedule.sweeps + 1);
+    drop(schedule);
+    if !pids.is_empty() {
+        for member in lease.pool().database.pooler.members_at(&lease.site) {
+            if pids.contains(&member.pid())
+                && member.address() == lease.member.address()
+                && member.activity.explained_until.get() < started
+            {
+                member.activity.is_suspected.store(true, Ordering::Relaxed);
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn read(lease: &mut Lease) -> Result<(), QueryError> {
+    let (site, started) = (lease.site.clone(), Moment::now());
+    let (reading, mut reader) = (site.catalog.begin_reading(), Reader::default());
+    let mut result = Ok(());
+    while let Some(sql) = reader.next_query().filter(|_| result.is_ok()) {
+        result = lease.backend.query(&sql, |row| reader.row(row)).await;
+    }
+    lease.backend.end_transaction().await?;
+    result?;
+    lease.pool().database.counters().add(Count::Snapshots, 1);
+    let (snapshot, old): (Snapshot, Arc<Snapshot>) = (reader.finish(), site.catalog.snapshot().clone());
+    let has_news = old.version != 0 && snapshot.watches_more_than(&old);
+    if has_news {
+        for member in lease.pool().database.pooler.members_at(&site).iter().filter(|member| member.connected < started)
+        {
+            member.retire("it may have run code that is now watched");
+        }
+    }
+    let (now, mut schedule) = (Moment::now(), site.schedule.lock());
+    schedule.learned = has_news.then_some(now).or(schedule.learned);
+    if std::mem::take(&mut schedule.has_stray) && schedule.learned.is_none_or(|learned| now > learned + PERIOD * 5) {
+        site.catalog.set_unexplained_stray(true);
+    }
+    (schedule.reading_allowed, schedule.is_expired) = (now + now.since(started) * READING_REST, false);
+    schedule.fingerprints_due = [started + PERIOD, schedule.fingerprints_due[1].max(started + PERIOD)];
+    site.catalog.publish(reading, snapshot);
+    if !site.catalog.needs_reading() {
+        report_probing(&site, &mut schedule);
+    }
+    Ok(())
+}
+
+fn report_probing(site: &Site, schedule: &mut Schedule) {
+    let reason = site.catalog.reason_to_probe();
+    match &reason {
+        _ if reason == schedule.reported => {}
+        Some(reason) => tracing::warn!("database {}: probing every transaction, because {reason}", site.dbname),
+        None => tracing::info!("database {}: probing only as needed again", site.dbname),
+    }
+    schedule.reported = reason;
+}
+
+/// The sweep saw a lock on this backend, which is now idle and should have none.
+#[cold]
+pub fn inspect(mut lease: Box<Lease>) {
+    lease.member.set_state(MemberState::Upkeep);
+    let database = lease.pool().database.clone();
+    database.pooler.threads.clone().spawn(async move {
+        lease.adopt();
+        lease.member.activity.is_suspected.store(false, Ordering::Relaxed);
+        database.counters().add(Count::Probes, 1);
+        let probe = lease.backend.probe(Question { effects: Effects::LOCKS, settings: vec![] });
+        let Ok(Ok(findings)) = tokio::time::timeout(PERIOD, probe).await else {
+            return lease.close("it could not be probed");
+        };
+        let Some(&(key, _)) = findings.locks.first() else { return lease.give_back() };
+        let clients: Vec<String> =
+            lease.member.recent_clients().map(|id| database.pooler.describe_client(id)).collect();
+        let detail = format!(
+            "a shared backend held a lock that no client is known to own, and was closed; it last served {}",
+            clients.join(", ")
+        );
+        let event = LockEvent::new(EventKind::Stray, &database.name, detail).about(Some(key), None);
+        database.pooler.events.record(LockEvent { pid: Some(lease.member.pid()), ..event });
+        lease.site.schedule.lock().has_stray = true;
+        lease.site.catalog.changed();
+        lease.close("it holds a stray lock");
+    });
+}
