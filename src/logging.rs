@@ -255,3 +255,7 @@ mod tests {
         assert_eq!(syslog.packet(Level::WARN, "hello"), format!("<132>lockkeeper[{}]: hello", std::process::id()));
     }
 }
+
+pub fn note_no_effect(key: &str) {
+    tracing::info!("{key} has no effect in lockkeeper");
+}

@@ -1,0 +1,203 @@
+//! What an operator can do to the running proxy, by console or by signal.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::Proxy;
+use crate::config::Config;
+use crate::daemon::{self, State};
+use crate::pool::{CONSOLE, Database, Member, Shutdown};
+use crate::setup::{Setup, SetupError};
+use crate::wire::{Report, sqlstate};
+
+const POLL: Duration = Duration::from_millis(20);
+/// How often a wait says again whom it is for.
+const REMINDER: Duration = Duration::from_secs(30);
+/// How long clients get to take their FATAL, and backends to close, before the process exits.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReloadError {
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+    #[error("cannot open the log: {0}")]
+    Log(#[from] std::io::Error),
+}
+
+impl Proxy {
+    /// Reads the files again. If any is bad, the running settings stay.
+    pub fn reload(&self) -> Result<(), ReloadError> {
+        daemon::notify(State::Reloading);
+        let result = self.configure(|running| {
+            let (config, kept) = self.source.reload(running)?;
+            kept.iter().for_each(|key| tracing::warn!("{key} has changed, and takes effect only after a restart"));
+            config
+                .no_effect_keys()
+                .filter(|key| running.no_effect_keys().all(|known| known != *key))
+                .for_each(crate::logging::note_no_effect);
+            Ok(config)
+        });
+        daemon::notify(State::Ready);
+        result.inspect(|()| tracing::info!("the configuration was reloaded"))
+    }
+
+    pub fn set(&self, key: &str, value: &str) -> Result<(), ReloadError> {
+        self.configure(|running| Ok(running.set(key, value)?))
+    }
+
+    fn configure(&self, change: impl FnOnce(&Config) -> Result<Config, SetupError>) -> Result<(), ReloadError> {
+        let _alone = self.configuring.lock();
+        let load = || {
+            let setup = Setup::load(change(&self.pooler.setup().config)?)?;
+            self.logging.apply(setup.settings())?;
+            Ok::<_, ReloadError>(setup)
+        };
+        let setup = load().inspect_err(|error| tracing::error!("{error}; the running settings stay"))?;
+        for listener in self.listeners.iter().filter(|_| !self.stopping.is_cancelled()) {
+            _ = listener
+                .tune(setup.settings())
+                .inspect_err(|error| tracing::warn!("cannot set the TCP options of {}: {error}", listener.address));
+        }
+        self.pooler.configure(Arc::new(setup));
+        self.log_pinned("the new configuration", &self.members(None), |member| member.retirement().is_some());
+        Ok(())
+    }
+
+    /// `None` is all of them, here and below.
+    fn scope(&self, database: Option<&Arc<Database>>) -> Vec<Arc<Database>> {
+        let mut databases = database.map_or_else(|| self.pooler.databases(), |database| vec![database.clone()]);
+        databases.retain(|database| database.name != CONSOLE);
+        databases
+    }
+
+    fn members(&self, database: Option<&Arc<Database>>) -> Vec<Arc<Member>> {
+        self.scope(database).iter().flat_map(|database| database.members()).collect()
+    }
+
+    fn log_pinned(&self, what: &str, members: &[Arc<Member>], is_awaited: impl Fn(&Member) -> bool) {
+        for member in members.iter().filter(|member| !member.pins().is_empty() && is_awaited(member)) {
+            let client = member.client().map_or("a client that has left".into(), |id| self.pooler.describe_client(id));
+            let locks = member
+                .holdings
+                .lock()
+                .oldest_held()
+                .and_then(|note| note.key)
+                .map(|key| format!(" and holds lock {key}"));
+            let reasons = member.pins().names().collect::<Vec<_>>().join(",");
+            tracing::warn!(
+                "{what} waits for {client}, which is pinned ({reasons}) in {}{}",
+                member.database,
+                locks.unwrap_or_default()
+            );
+        }
+    }
+
+    /// Waits for `is_done`, and logs the pinned clients that `is_awaited` picks.
+    async fn wait(
+        &self,
+        what: &str,
+        database: Option<&Arc<Database>>,
+        is_awaited: impl Fn(&Member) -> bool,
+        is_done: impl Fn() -> bool,
+    ) {
+        for round in 0.. {
+            if is_done() {
+                return;
+            }
+            if round % (REMINDER.as_millis() / POLL.as_millis()) == 0 {
+                self.log_pinned(what, &self.members(database), &is_awaited);
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    fn has_backends(&self, database: Option<&Arc<Database>>) -> bool {
+        self.scope(database).iter().any(|database| database.backends.load(Ordering::Relaxed) > 0)
+    }
+
+    fn set_paused(&self, database: Option<&Arc<Database>>, paused: bool) {
+        database.map_or(&self.pooler.is_paused, |database| &database.is_paused).store(paused, Ordering::Relaxed);
+        self.pooler.review();
+    }
+
+    /// Returns true once every backend is closed, or false if a resume came first.
+    pub async fn pause(&self, database: Option<&Arc<Database>>) -> bool {
+        self.set_paused(database, true);
+        let is_paused =
+            || database.map_or(&self.pooler.is_paused, |database| &database.is_paused).load(Ordering::Relaxed);
+        self.wait("PAUSE", database, |_| true, || !is_paused() || !self.has_backends(database)).await;
+        is_paused()
+    }
+
+    /// For all, it also ends the pauses of single databases.
+    pub fn resume(&self, database: Option<&Arc<Database>>) {
+        self.scope(database).iter().for_each(|database| database.is_paused.store(false, Ordering::Relaxed));
+        self.set_paused(database, false);
+    }
+
+    /// Each backend is closed once no client needs it.
+    pub fn reconnect(&self, database: Option<&Arc<Database>>) {
+        self.scope(database)
+            .iter()
+            .flat_map(|database| database.pools())
+            .for_each(|pool| pool.retire_all("database configuration changed"));
+        self.pooler.refresh_clients();
+        self.log_pinned("RECONNECT", &self.members(database), |_| true);
+    }
+
+    /// Returns once no backend is left that is due to be closed.
+    pub async fn wait_close(&self, database: Option<&Arc<Database>>) {
+        let is_due = |member: &Member| member.retirement().is_some();
+        self.wait("WAIT_CLOSE", database, is_due, || !self.members(database).iter().any(|member| is_due(member))).await;
+    }
+
+    /// Gives every client a FATAL and closes every backend. New clients wait for a resume.
+    pub async fn kill(&self, database: Option<&Arc<Database>>) {
+        self.scope(database).iter().for_each(|database| self.set_paused(Some(database), true));
+        self.end_clients(database, "the database was killed by an administrator").await;
+    }
+
+    async fn end_clients(&self, database: Option<&Arc<Database>>, reason: &'static str) {
+        let scope = self.scope(database);
+        scope.iter().flat_map(|database| database.pools()).for_each(|pool| pool.retire_all(reason));
+        let mut clients = self.pooler.clients();
+        clients.retain(|client| {
+            database.map_or(client.database.name != CONSOLE, |database| Arc::ptr_eq(&client.database, database))
+        });
+        clients.iter().for_each(|client| client.kill(Report::fatal(sqlstate::ADMIN_SHUTDOWN, reason)));
+        let is_done = || {
+            !self.has_backends(database) && clients.iter().all(|client| self.pooler.client_by_key(client.key).is_none())
+        };
+        _ = tokio::time::timeout(LAST_WORDS, self.wait(reason, database, |_| false, is_done)).await;
+    }
+
+    pub fn shut_down(&self, how: Shutdown) {
+        tracing::info!(
+            "shutting down{}",
+            match how {
+                Shutdown::WaitForClients => " once all clients have left",
+                Shutdown::WaitForServers => " once all backends are released",
+                Shutdown::Immediate => "",
+            }
+        );
+        daemon::notify(State::Stopping);
+        self.stopping.cancel();
+        self.listeners.iter().filter(|listener| listener.address.ip().is_some()).for_each(|listener| listener.close());
+        self.pooler.shut_down(how);
+    }
+
+    /// Returns when a shutdown is complete, and the process may exit.
+    pub async fn stopped(&self) {
+        self.stopping.cancelled().await;
+        let is_done = || match self.pooler.shutdown() {
+            Some(Shutdown::Immediate) => true,
+            Some(Shutdown::WaitForServers) => !self.has_backends(None),
+            _ => self.scope(None).iter().all(|database| database.clients.load(Ordering::Relaxed) == 0),
+        };
+        self.wait("the shutdown", None, |_| true, is_done).await;
+        self.pooler.shut_down(Shutdown::Immediate);
+        self.end_clients(None, "server shutting down").await;
+        self.listeners.iter().for_each(|listener| listener.close());
+    }
+}

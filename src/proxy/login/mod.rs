@@ -1,0 +1,273 @@
+//! From a new connection to a client that is relayed, or to a FATAL.
+
+mod authenticate;
+mod credentials;
+mod handshake;
+mod request;
+mod unfinished;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bytes::BytesMut;
+use pgwire::messages::startup::Authentication;
+
+pub use credentials::{Rights, check_console_password, console_rights};
+pub use unfinished::{Unfinished, expire};
+
+use self::handshake::Opening;
+use self::request::Request;
+use self::unfinished::Ticket;
+use super::accept::{Arrival, Load};
+use super::relay::Relay;
+use super::{Proxy, Visitor, cancel, log_close, replication, send_fatal};
+use crate::backend::Secrets;
+use crate::clock::{AtomicMoment, Moment};
+use crate::net::{Connection, Socket};
+use crate::pool::{CONSOLE, Client, Database, Greeting, Lease, Plan, Registered};
+use crate::session::{Origin, Vars};
+use crate::setup::Setup;
+use crate::stats::Count;
+use crate::tls;
+use crate::wire::reply::{self, Status};
+use crate::wire::{CodecError, Report, put, sqlstate};
+
+/// What the console says about itself. Clients read the leading number as a version.
+const CONSOLE_PARAMETERS: [(&str, &str); 8] = [
+    ("server_version", "1.25.0/bouncer"),
+    ("client_encoding", "UTF8"),
+    ("server_encoding", "UTF8"),
+    ("DateStyle", "ISO"),
+    ("TimeZone", "GMT"),
+    ("standard_conforming_strings", "on"),
+    ("integer_datetimes", "on"),
+    ("is_superuser", "on"),
+];
+
+enum Destination {
+    Relay(Arc<Plan>, Arc<Greeting>),
+    Replication(Box<Lease>),
+    Console { is_owner: bool },
+}
+
+struct Login<'a> {
+    proxy: &'a Arc<Proxy>,
+    setup: &'a Setup,
+    connection: &'a mut Connection,
+    request: &'a Request,
+    arrival: &'a Arrival,
+    /// Messages that go out with the next ones.
+    out: BytesMut,
+}
+
+pub async fn run(proxy: Arc<Proxy>, socket: Socket, arrival: Arrival, mut ticket: Ticket, load: Load) {
+    let setup = proxy.pooler.setup();
+    let (connection, opening) = handshake::open(socket, &setup, &arrival, &mut ticket).await;
+    let mut request = None;
+    let (connection, error) = match (connection, opening) {
+        (Some(_connection), Ok(Opening::Cancel { pid, secret })) => {
+            drop(ticket);
+            return cancel::route(&proxy, pid, &secret).await;
+        }
+        (Some(mut connection), Ok(Opening::Login(asked))) => {
+            let request = request.insert(asked);
+            let login = Login {
+                proxy: &proxy,
+                setup: &setup,
+                connection: &mut connection,
+                request,
+                arrival: &arrival,
+                out: BytesMut::new(),
+            };
+            match login.admit(ticket).await {
+                Ok((client, destination)) => return hand_over(&proxy, connection, client, destination, load),
+                Err(error) => (Some(connection), error),
+            }
+        }
+        (connection, opening) => {
+            (connection, opening.err().unwrap_or_else(|| std::io::Error::other("no connection").into()))
+        }
+    };
+    let (database, user) =
+        request.as_ref().map_or(("(nodb)", "(nouser)"), |request| (&request.database, &request.user));
+    let label = format!("C-{}: {database}/{user}@{}", arrival.id, arrival.address);
+    match (error, connection) {
+        (CodecError::Protocol(report), Some(connection)) => {
+            log_close(setup.settings(), &label, arrival.at, &report.message, Some(&report));
+            Box::pin(send_fatal(connection, &report, &proxy.pooler.threads)).await;
+        }
+        (CodecError::Io(error), _) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
+            tracing::debug!("{label} left during login")
+        }
+        (CodecError::Io(error), _) => log_close(setup.settings(), &label, arrival.at, &tls::explain(&error), None),
+        (CodecError::Protocol(report), None) => log_close(setup.settings(), &label, arrival.at, &report.message, None),
+    }
+}
+
+/// A new task, so that the client does not keep the memory of this one.
+fn hand_over(proxy: &Arc<Proxy>, connection: Connection, client: Registered, destination: Destination, load: Load) {
+    match destination {
+        Destination::Relay(plan, greeting) => _ = tokio::spawn(Relay::run(connection, client, plan, &greeting, load)),
+        Destination::Replication(lease) => _ = tokio::spawn(replication::relay(connection, client, lease, load)),
+        Destination::Console { is_owner } => (proxy.console)(proxy.clone(), Visitor { connection, client, is_owner }),
+    }
+}
+
+impl Login<'_> {
+    async fn admit(mut self, mut ticket: Ticket) -> Result<(Registered, Destination), CodecError> {
+        let (request, settings) = (self.request, self.setup.settings());
+        if settings.log_connections {
+            let tls = self.connection.stream.tls().map_or("no".into(), tls::describe);
+            let Request { database, user, .. } = request;
+            tracing::info!(
+                "C-{}: {database}/{user}@{} login attempt: db={database} user={user} tls={tls}",
+                self.arrival.id,
+                self.arrival.address
+            );
+        }
+        request.negotiate(&mut self.out);
+        let is_owner = request.is_console && request.user == CONSOLE && self.is_from_owner();
+        let secrets = if is_owner { Secrets::default() } else { ticket.guard(authenticate::run(&mut self)).await? };
+        drop(ticket);
+        let (client, destination, greeting) =
+            if request.is_console { self.enter_console(is_owner)? } else { self.enter_database(secrets).await? };
+        client.set_parameters(greeting.origin.parameters.clone());
+        client.database.counters().add(Count::Logins, 1);
+
+        let out = &mut self.out;
+        out.reserve(greeting.messages.len() + 64);
+        put(out, Authentication::Ok);
+        out.extend_from_slice(&greeting.messages);
+        cancel::put_key(out, &client);
+        settings.login_notify_message.as_ref().inspect(|message| Report::notice(*message).put(out));
+        reply::put_ready(out, Status::Idle);
+        self.connection.send(out).await?;
+        Ok((client, destination))
+    }
+
+    fn is_from_owner(&self) -> bool {
+        self.arrival.address.ip().is_none()
+            && self.connection.stream.socket().peer_uid().is_ok_and(|uid| uid == rustix::process::getuid().as_raw())
+    }
+
+    fn enter_console(&self, is_owner: bool) -> Result<(Registered, Destination, Arc<Greeting>), Report> {
+        let (config, user) = (&self.setup.config, &self.request.user);
+        let rights = if is_owner { Some(Rights::Act) } else { console_rights(self.setup, user) };
+        let refusal = || {
+            Report::fatal(
+                sqlstate::INVALID_AUTHORIZATION,
+                format!("not allowed: user \"{user}\" is in neither admin_users nor stats_users"),
+            )
+        };
+        let (rights, database) = rights.zip(self.proxy.pooler.known_database(CONSOLE)).ok_or_else(refusal)?;
+        let limits = config.limits(&Default::default(), user, user);
+        let limits = if rights == Rights::Act {
+            [0; 3]
+        } else {
+            [0, limits.max_db_client_connections, limits.max_user_client_connections]
+        };
+        let name = self.request.settings.get(b"application_name").unwrap_or_default();
+        let parameters = Vars::from_iter(CONSOLE_PARAMETERS).with(b"application_name", name);
+        Ok((
+            self.register(database, limits)?,
+            Destination::Console { is_owner },
+            Greeting::new(Origin { parameters, ..Origin::default() }, None),
+        ))
+    }
+
+    async fn enter_database(&self, secrets: Secrets) -> Result<(Registered, Destination, Arc<Greeting>), Report> {
+        let (Request { database: name, user, .. }, pooler, settings) =
+            (self.request, &self.proxy.pooler, self.setup.settings());
+        let unknown = || Report::fatal(sqlstate::UNKNOWN_DATABASE, format!("no such database: {name}"));
+        let database = pooler.database(name).ok_or_else(unknown)?;
+        if self.proxy.stopping.is_cancelled() {
+            return Err(Report::fatal(sqlstate::CANNOT_CONNECT_NOW, "server shutting down"));
+        } else if database.is_disabled.load(Ordering::Relaxed) {
+            return Err(Report::fatal(sqlstate::CANNOT_CONNECT_NOW, format!("database \"{name}\" is disabled")));
+        } else if self.arrival.lacks_descriptors {
+            return Err(Report::fatal(
+                sqlstate::TOO_MANY_CONNECTIONS,
+                "no more connections allowed: lockkeeper is out of file descriptors",
+            ));
+        }
+        let plan = database.plan(user).ok_or_else(unknown)?;
+        let limits = &plan.terms.limits;
+        let client = self.register(
+            database,
+            [settings.max_client_conn, limits.max_db_client_connections, limits.max_user_client_connections],
+        )?;
+        if plan.pool.user.name == *user && (secrets.credential.is_some() || secrets.keys.is_some()) {
+            plan.pool.learn(secrets);
+        }
+        let (destination, greeting) =
+            match plan.pool.known_greeting(&self.request.settings).filter(|_| self.request.replication.is_none()) {
+                Some(greeting) => (Destination::Relay(plan, greeting.clone()), greeting),
+                None => Box::pin(self.ask_server(plan, &client)).await?,
+            };
+        Ok((client, destination, greeting))
+    }
+
+    async fn ask_server(&self, plan: Arc<Plan>, client: &Client) -> Result<(Destination, Arc<Greeting>), Report> {
+        let (requested, is_replication, limits) =
+            (self.request.settings.clone(), self.request.replication.is_some(), plan.terms.limits);
+        let ask = async move {
+            if !is_replication {
+                return plan
+                    .pool
+                    .greet(&requested)
+                    .await
+                    .map(|greeting| (Destination::Relay(plan, greeting.clone()), greeting));
+            }
+            let lease = plan
+                .pool
+                .borrow(Some(requested))
+                .await
+                .map_err(|error| Report::fatal(&error.code, format!("login failed: {error}")))?;
+            let origin = Origin { parameters: lease.backend.link.parameters().clone(), ..Origin::default() };
+            Ok((Destination::Replication(lease), Greeting::new(origin, None)))
+        };
+        let timeouts = [
+            (self.arrival.at.timeout(self.setup.settings().client_login_timeout), "client_login_timeout"),
+            (Moment::now().timeout(limits.query_wait_timeout), "query_wait_timeout"),
+            (Moment::now().timeout(limits.query_timeout), "query_timeout"),
+        ];
+        let (deadline, setting) = timeouts.into_iter().fold(timeouts[0], std::cmp::min);
+        let threads = &self.proxy.pooler.threads;
+        client.set_state(crate::pool::ClientState::Waiting);
+        let asking = threads.spawn(async move { tokio::time::timeout_at(deadline.instant().into(), ask).await });
+        let mut answer = match asking.await {
+            Ok(Ok(answer)) => answer?,
+            _ => {
+                return Err(Report::fatal(
+                    sqlstate::TOO_MANY_CONNECTIONS,
+                    format!("{setting}: no backend became free for this login"),
+                ));
+            }
+        };
+        client.set_state(crate::pool::ClientState::Idle);
+        if let Destination::Replication(lease) = &mut answer.0 {
+            lease.adopt();
+        }
+        Ok(answer)
+    }
+
+    fn register(&self, database: Arc<Database>, limits: [usize; 3]) -> Result<Registered, Report> {
+        let (pooler, arrival) = (&self.proxy.pooler, self.arrival);
+        let client = Client {
+            id: arrival.id,
+            key: 0,
+            has_long_key: self.request.minor_version >= 2,
+            database,
+            user: pooler.user(&self.request.user),
+            address: arrival.address.clone(),
+            local_address: arrival.local_address.clone(),
+            tls: self.connection.stream.tls().map(|state| tls::describe(state).into()),
+            replication: self.request.replication,
+            connected: arrival.at,
+            requested: AtomicMoment::new(arrival.at),
+            statements: Default::default(),
+            presence: Default::default(),
+        };
+        pooler.register(client, limits, || cancel::new_key(self.setup.settings().peer_id))
+    }
+}

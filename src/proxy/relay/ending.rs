@@ -1,0 +1,154 @@
+//! When a client leaves or is ended: what still runs, what it is told, and what becomes of its backend.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::{Phase, Relay};
+use crate::clock::Moment;
+use crate::pool::{EventKind, Lease, Order};
+use crate::proxy::{log_close, send_fatal};
+use crate::session::{Departure, Pins};
+use crate::wire::{Report, sqlstate};
+
+const TERMINATE: &[u8] = b"X\0\0\0\x04";
+const GOODBYE: &str = "client close request";
+/// How often the server is asked whether a departed client's statement is waiting for a lock.
+const LOCK_WAIT_CHECK: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Clone)]
+pub enum Ending {
+    Left(&'static str),
+    Fatal(Report),
+    /// By an operator, or by a timer that an operator set on locks.
+    Killed(Report),
+    /// Its backend is gone.
+    Lost(Report),
+}
+
+impl From<Report> for Ending {
+    fn from(report: Report) -> Ending {
+        Ending::Fatal(report)
+    }
+}
+
+impl Relay {
+    /// Returns how much of `input` that uses: all of it.
+    pub(super) fn note_goodbye(&mut self, input: &[u8], now: Moment) -> usize {
+        self.note_gone(GOODBYE, now);
+        self.has_input = false;
+        input.len()
+    }
+
+    #[cold]
+    pub(super) fn note_gone(&mut self, reason: &'static str, now: Moment) {
+        let is_graceful = reason == GOODBYE || self.connection.unread().ends_with(TERMINATE);
+        self.rare().gone.get_or_insert((now, if is_graceful { GOODBYE } else { reason }));
+    }
+
+    /// Ends the relay, unless work that the client sent must finish first, as it would on the server.
+    pub(super) fn wind_down(&mut self, since: Moment, reason: &'static str, now: Moment) -> Result<(), Ending> {
+        let has_input = self.has_input && !self.connection.unread().is_empty();
+        let goes_on = match &self.phase {
+            Phase::Free | Phase::Keeping(_) => has_input && reason == GOODBYE,
+            Phase::Queued => reason == GOODBYE && self.claim.is_none(),
+            Phase::Parked(_) | Phase::Roomless(_) => false,
+            Phase::Attached(lease) => {
+                let link = &lease.backend.link;
+                let is_overdue = link.may_hold_locks()
+                    && now >= since.timeout(self.plan.terms.setup.settings().abandoned_query_timeout);
+                match link.departure() {
+                    _ if is_overdue => false,
+                    Departure::Finish { may_wait_for_lock } => {
+                        if may_wait_for_lock {
+                            self.watch_lock_wait();
+                        }
+                        true
+                    }
+                    // What it sent last may be the COMMIT, or the rest of a COPY.
+                    _ if has_input && reason == GOODBYE && !link.may_be_locking() => true,
+                    Departure::Scrub => has_input,
+                    Departure::Cancel => false,
+                }
+            }
+        };
+        if !goes_on {
+            return Err(Ending::Left(reason));
+        }
+        self.times.review_at = self.times.review_at.min(now + LOCK_WAIT_CHECK);
+        Ok(())
+    }
+
+    /// Only the server knows whether a statement that names a lock is waiting for it, or working.
+    fn watch_lock_wait(&mut self) {
+        let Phase::Attached(lease) = &self.phase else { return };
+        let (pool, member, client) = (lease.pool().clone(), lease.member.clone(), Arc::clone(&self.client));
+        if std::mem::replace(&mut self.rare().is_lock_wait_watched, true) {
+            return;
+        }
+        self.plan.terms.dialer.threads.spawn(async move {
+            let sql = format!(
+                "SELECT FROM pg_lock_status() WHERE locktype = 'advisory' AND NOT granted AND pid = {}",
+                member.pid()
+            );
+            while member.client() == Some(client.id) {
+                let mut is_waiting = false;
+                if pool.query_aside(Some(&member.key.endpoint), &sql, |_| is_waiting = true).await.is_err()
+                    || is_waiting
+                {
+                    let report = Report::fatal(sqlstate::QUERY_CANCELED, "the client left while it waited for a lock");
+                    return client.order(Order::Kill { report, holder_of: Some(member.id) });
+                }
+                tokio::time::sleep(LOCK_WAIT_CHECK).await;
+            }
+        });
+    }
+
+    pub(super) fn end(mut self, ending: Ending) {
+        let ending = self.gone().map_or(ending, |(_, reason)| Ending::Left(reason));
+        let (kind, reason, report) = match &ending {
+            Ending::Left(reason) => (EventKind::Abandoned, *reason, None),
+            Ending::Fatal(report) | Ending::Killed(report) => {
+                (EventKind::Killed, report.message.as_str(), Some(report))
+            }
+            Ending::Lost(report) => (EventKind::Lost, report.message.as_str(), Some(report)),
+        };
+        log_close(self.plan.terms.setup.settings(), &**self.client, self.client.connected, reason, report);
+        self.report_locks(kind, reason);
+        let is_shared = self.shares_backends();
+        let (lease, is_lost) = (self.take_lease(), matches!(ending, Ending::Lost(_)));
+        let is_between_messages = lease.as_ref().is_none_or(|lease| lease.backend.link.unread_reply() == 0);
+        let Some(report) = report.filter(|_| is_between_messages).cloned() else {
+            // Even with no FATAL, the client's socket closes before its locks are released.
+            drop(self.connection);
+            return lease.into_iter().for_each(|lease| dispose(lease, is_shared, is_lost.then_some(reason)));
+        };
+        tokio::spawn(async move {
+            send_fatal(self.connection, &report, &self.plan.terms.dialer.threads).await;
+            lease.into_iter().for_each(|lease| dispose(lease, is_shared, is_lost.then_some(&report.message)));
+            drop(self.client);
+        });
+    }
+
+    fn report_locks(&self, kind: EventKind, reason: &str) {
+        let Phase::Attached(lease) = &self.phase else { return };
+        if lease.backend.link.pins().contains(Pins::LOCK) {
+            let (oldest, database) = (lease.member.holdings.lock().oldest_held().cloned(), &self.client.database);
+            database.hold_times.observe(Moment::now().since(self.times.holding_since));
+            let event =
+                self.event(kind, format!("the client's session ended while {}: {reason}", self.describe_held()));
+            database.pooler.events.record(event.about_note(oldest.as_ref()));
+        }
+    }
+}
+
+fn dispose(lease: Box<Lease>, is_shared: bool, loss: Option<&str>) {
+    let link = &lease.backend.link;
+    let is_cancelled = lease.member.activity.cancels.load(Ordering::Acquire) > 0;
+    match (loss.or(lease.member.retirement()), link.departure()) {
+        (Some(reason), _) => lease.close(reason),
+        (None, Departure::Scrub) if !is_cancelled && link.is_expendable(is_shared) => lease.give_back(),
+        (None, Departure::Scrub) if !is_cancelled => lease.scrub(),
+        _ => lease.close("its client left in the middle of a request"),
+    }
+}
