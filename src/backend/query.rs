@@ -29,6 +29,8 @@ pub struct Defaults {
     pub origin: Origin,
     pub lock_timeout: Duration,
     pub statement_timeout: Duration,
+    /// They came from a backend with a start-up role, whose parameters are not everyone's.
+    pub has_role: bool,
 }
 
 /// The result of a query that may fail, and whose failure leaves the backend usable.
@@ -127,7 +129,7 @@ impl Backend {
             .await,
         )?;
         let [lock_timeout, statement_timeout] = timeouts.try_into().unwrap_or_default();
-        Ok(Defaults { origin, lock_timeout, statement_timeout })
+        Ok(Defaults { origin, lock_timeout, statement_timeout, has_role: false })
     }
 
     /// Gives the backend these settings and no others.

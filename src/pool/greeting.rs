@@ -83,7 +83,7 @@ impl Pool {
                 Greeting::new(assume(&unnamed.origin, [(APPLICATION_NAME, name)].into_iter()), unnamed.flavor.clone())
             }
             None => {
-                let origin = self.defaults()?.origin.clone();
+                let origin = self.defaults().filter(|defaults| !defaults.has_role)?.origin.clone();
                 Greeting::new(Some(assume(&origin, requested.iter())).filter(|assumed| *assumed == origin)?, None)
             }
         };

@@ -73,6 +73,8 @@ pub struct Queue {
     /// What other threads can see without the lock.
     oldest_wait: AtomicMoment,
     has_idle: AtomicBool,
+    /// When the backends that this worker gave away for the sake of order will have been paid for.
+    pub moves_paid: AtomicMoment,
 }
 
 impl Default for Queue {
@@ -81,6 +83,7 @@ impl Default for Queue {
             lines: Mutex::default(),
             oldest_wait: AtomicMoment::new(Moment::NEVER),
             has_idle: AtomicBool::new(false),
+            moves_paid: AtomicMoment::default(),
         }
     }
 }

@@ -17,8 +17,11 @@ use crate::clock::{AtomicMoment, Moment};
 use crate::session::{Clean, Registry, Vars};
 use crate::threads;
 
-/// A backend goes to another worker's client only if that one has waited this much longer.
-/// Moving a socket between event loops costs about as much as a query.
+/// Moving a socket between event loops costs about as much as a query. Clients are served in strict
+/// order as long as that takes no more than one move in this time, with a burst of `MOVES_AT_ONCE`.
+const MOVE_INTERVAL: Duration = Duration::from_millis(10);
+const MOVES_AT_ONCE: u32 = 100;
+/// Past that, another worker's client goes first only if it has waited this much longer.
 const FAIRNESS: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
@@ -184,7 +187,11 @@ impl Pool {
         let mut queue = self.own_queue();
         if self.queues.len() > 1 {
             let neediest = self.queues.iter().min_by_key(|queue| queue.oldest_wait()).unwrap_or(queue);
-            if neediest.oldest_wait() + FAIRNESS < queue.oldest_wait() {
+            let (theirs, ours, now) = (neediest.oldest_wait(), queue.oldest_wait(), lease.heard);
+            if theirs + FAIRNESS < ours {
+                queue = neediest;
+            } else if theirs < ours && queue.moves_paid.get() < now + MOVE_INTERVAL * MOVES_AT_ONCE {
+                queue.moves_paid.set(queue.moves_paid.get().max(now) + MOVE_INTERVAL);
                 queue = neediest;
             }
         }

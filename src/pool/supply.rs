@@ -8,7 +8,7 @@ use super::lease::{Charge, Seat};
 use super::ledger::Ledger;
 use super::queue::{Locked, Queue, Waiter};
 use super::{Admission, Lease, Member, Pool, Terms, Wish, upkeep};
-use crate::backend::{Backend, ConnectError, Endpoint, QueryError, Secrets};
+use crate::backend::{Backend, ConnectError, Defaults, Endpoint, QueryError, Secrets};
 use crate::clock::Moment;
 use crate::config::LoadBalance;
 use crate::session::Vars;
@@ -325,8 +325,9 @@ async fn prepare(mut lease: Box<Lease>, terms: &Terms) -> Result<Box<Lease>, (Co
         .as_ref()
         .map_or(Some("connect timeout".into()), |defaults| defaults.as_ref().err().map(QueryError::to_string));
     if let Some(Ok(defaults)) = defaults {
-        if lease.flavor.is_none() || lease.pool().defaults().is_none() {
-            lease.pool().set_defaults(defaults);
+        let has_role = lease.flavor.as_ref().is_some_and(|flavor| !flavor.is_empty());
+        if !has_role || lease.pool().defaults().is_none() {
+            lease.pool().set_defaults(Defaults { has_role, ..defaults });
         }
         failure = upkeep::before_first_use(&mut lease).await.err().map(|error| error.to_string());
     }

@@ -212,7 +212,9 @@ impl Execution<'_> {
 
     /// For a statement in the extended protocol: what to run after it to give start-up values back.
     pub fn restorations(&self, session: &Session) -> Vec<String> {
-        let Some(details) = &self.judged.verdict.details else { return vec![] };
+        let details =
+            self.judged.verdict.details.as_ref().filter(|details| details.command != Some(Command::DiscardAll));
+        let Some(details) = details else { return vec![] };
         let (origin, parameters) = (&session.origin.settings, self.parameters.unwrap_or_default());
         let by_text = details.resets.iter().map(|reset| restoration(origin, reset.name.as_deref(), reset.local));
         let null_calls = details.setting_calls.iter().filter(|call| call.value.is_null(parameters));
@@ -301,10 +303,15 @@ impl Task {
                     set_settings(settings, session, link);
                 }
             }
-            Some(Command::DiscardAll) if self.discards => {
+            Some(Command::DiscardAll) => {
                 release_all(link);
                 set_settings(session.origin.settings.clone(), session, link);
-                session.statements = None;
+                session.statements = session.statements.take().filter(|_| !self.discards);
+                if !self.discards {
+                    // The real one has committed, so the start-up values can come back in a Query of their own.
+                    link.settings = Default::default();
+                    link.needs_replay = link.settings != session.settings;
+                }
                 (link.pins, link.doubt) = (link.pins & Pins::PERMANENT, Default::default());
                 link.sql_names.clear();
             }

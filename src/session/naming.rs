@@ -7,7 +7,7 @@ use super::client::Judged;
 use super::outgoing::Outgoing;
 use super::requests::{Audience, Change, Description, Kind, Purpose};
 use super::settings::assignments;
-use super::statement::{Entry, Shape, Statement};
+use super::statement::{Entry, Held, Shape, Statement};
 use super::{Context, Link, Pins, Session};
 use crate::sql::{Details, Effects, StatementUse};
 use crate::stats::Count;
@@ -165,7 +165,7 @@ impl Naming<'_, '_> {
             Some(Ok(entry)) => entry,
             Some(Err(error)) if !is_own && !name.is_empty() => return self.refuse(error),
             // The backend keeps it, and the proxy goes without its text.
-            _ => Entry { statement: Arc::default(), judged: Judged::unseen(), carried: false },
+            _ => Entry { statement: Held::default(), judged: Judged::unseen(), carried: false },
         };
         self.send_definition(parse, entry, binds_next)
     }
@@ -308,7 +308,7 @@ pub fn confirm_shape(
     let Some(server_name) = server_name else { return };
     let shared = cx.registry.share(&statement);
     if let Some(entry) = session.statements().get(&name).filter(|entry| Arc::ptr_eq(&entry.statement, &statement)) {
-        entry.statement = shared.clone();
+        entry.statement = Held::new(shared.clone());
     }
     link.cache.insert(shared, server_name, cx.policy.max_prepared_statements.max(1));
 }

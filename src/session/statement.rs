@@ -34,6 +34,8 @@ pub struct Statement {
     frozen: OnceLock<Box<Frozen>>,
     shape: OnceLock<Box<Shape>>,
     budget: Option<Arc<MemoryBudget>>,
+    /// The clients that have it. It counts against the budget while there is one.
+    clients: AtomicUsize,
 }
 
 /// The session that a statement was parsed in.
@@ -95,15 +97,40 @@ impl Statement {
     }
 }
 
-impl Drop for Statement {
+/// A client's hold on a statement. What only backends still have is bounded by their caches.
+#[derive(Debug, Default)]
+pub struct Held(Arc<Statement>);
+
+impl Held {
+    pub fn new(statement: Arc<Statement>) -> Held {
+        if let Some(budget) =
+            statement.budget.as_ref().filter(|_| statement.clients.fetch_add(1, Ordering::Relaxed) == 0)
+        {
+            budget.used.fetch_add(statement.cost(), Ordering::Relaxed);
+        }
+        Held(statement)
+    }
+}
+
+impl std::ops::Deref for Held {
+    type Target = Arc<Statement>;
+
+    #[inline]
+    fn deref(&self) -> &Arc<Statement> {
+        &self.0
+    }
+}
+
+impl Drop for Held {
+    #[inline]
     fn drop(&mut self) {
-        if let Some(budget) = &self.budget {
+        if let Some(budget) = self.budget.as_ref().filter(|_| self.clients.fetch_sub(1, Ordering::Relaxed) == 1) {
             budget.used.fetch_sub(self.cost(), Ordering::Relaxed);
         }
     }
 }
 
-/// The memory of all the statements in the process.
+/// The memory of the statements that clients have, in the whole process.
 #[derive(Debug, Default)]
 pub struct MemoryBudget {
     used: AtomicUsize,
@@ -116,7 +143,8 @@ impl MemoryBudget {
     }
 
     pub fn used(&self) -> usize {
-        self.used.load(Ordering::Relaxed)
+        // A subtraction can overtake its addition on another thread.
+        (self.used.load(Ordering::Relaxed) as isize).max(0) as usize
     }
 }
 
@@ -139,17 +167,16 @@ impl Registry {
         definition: &[u8],
         text_len: usize,
         dialect: Dialect,
-    ) -> Result<Arc<Statement>, Report> {
-        let (frozen, shape) = Default::default();
-        let mut statement = Statement { definition: definition.into(), text_len, dialect, frozen, shape, budget: None };
+    ) -> Result<Held, Report> {
+        let mut statement = Statement { definition: definition.into(), text_len, dialect, ..Statement::default() };
         if !name.is_empty() || definition.len() > UNCOUNTED_LEN {
             statement.budget = Some(self.budget.clone());
             let limit = self.budget.limit.load(Ordering::Relaxed);
-            if self.budget.used.fetch_add(statement.cost(), Ordering::Relaxed) + statement.cost() > limit {
+            if self.budget.used() + statement.cost() > limit {
                 return Err(limit_error(format!("prepared statements fill max_prepared_memory ({limit} bytes)")));
             }
         }
-        Ok(Arc::new(statement))
+        Ok(Held::new(Arc::new(statement)))
     }
 
     /// The statement that clients already share, if it is the same in every way; or else this one.
@@ -190,9 +217,9 @@ fn limit_error(message: String) -> Report {
 }
 
 /// A statement under one client's name for it.
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub struct Entry {
-    pub statement: Arc<Statement>,
+    pub statement: Held,
     pub judged: Judged,
     /// False if it lives on one backend, under the client's own name.
     pub carried: bool,

@@ -73,6 +73,7 @@ fn scrub_that_hangs_closes_the_backend() {
     client.close();
     rig.wait_for_no_locks();
     rig.on_every_backend(|stranger| assert_ne!(stranger.pid(), pid));
+    eventually("the scrub is given up", || rig.proxy().log().contains("the scrub took too long"));
     drop(obstacle);
     assert_closed_with_nothing_written(&rig, pid);
 }
