@@ -229,7 +229,7 @@ impl Link {
 
     #[inline]
     pub fn accepts_input(&self) -> bool {
-        !self.flow.held || self.flow.copying_in
+        !self.flow.held || self.flow.copying_in || self.streamed.is_some()
     }
 
     /// Whether the present client has sent it anything.
