@@ -128,3 +128,18 @@ fn client_past_max_client_conn_is_told_so() {
     clients.pop();
     eventually("there is room again", || alice().is_ok());
 }
+
+#[test]
+fn message_that_outlasts_its_copy_is_finished_before_the_backend_moves_on() {
+    for detection in ["auto", "always"] {
+        let rig = setup().sql("create table t (n int)").set("lock_detection", detection).pool_size(1).start();
+        let mut client = rig.client();
+        client.start("copy t from stdin").read_until(b"G");
+        let late = message(b'd', b"3\n4\n");
+        let (sent, rest) = late.split_at(7);
+        client.send(&[message(b'd', b"bad\n"), sent.to_vec()]).reply().fails("22P02");
+        client.send(&[rest.to_vec(), message(b'c', b"")]);
+        assert_eq!(client.value("select count(*) from t"), "0");
+        assert_eq!(rig.client().value("select 1"), "1");
+    }
+}

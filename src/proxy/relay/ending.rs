@@ -144,11 +144,12 @@ impl Relay {
 
 fn dispose(lease: Box<Lease>, is_shared: bool, loss: Option<&str>) {
     let link = &lease.backend.link;
-    let is_cancelled = lease.member.activity.cancels.load(Ordering::Acquire) > 0;
+    let is_quiet =
+        lease.member.activity.cancels.load(Ordering::Acquire) == 0 && lease.backend.connection.backlog().is_none();
     match (loss.or(lease.member.retirement()), link.departure()) {
         (Some(reason), _) => lease.close(reason),
-        (None, Departure::Scrub) if !is_cancelled && link.is_expendable(is_shared) => lease.give_back(),
-        (None, Departure::Scrub) if !is_cancelled => lease.scrub(),
+        (None, Departure::Scrub) if is_quiet && link.is_expendable(is_shared) => lease.give_back(),
+        (None, Departure::Scrub) if is_quiet => lease.scrub(),
         _ => lease.close("its client left in the middle of a request"),
     }
 }

@@ -38,6 +38,7 @@ impl Relay {
         }
         // Until a cancel has landed, it could hit a probe or the next client.
         let is_settled = link.is_between_transactions()
+            && backend.connection.backlog().is_none()
             && (link.is_used() || !self.has_input)
             && member.activity.cancels.load(Ordering::Acquire) == 0;
         if is_settled {

@@ -257,14 +257,19 @@ impl Relay {
             }
         }
         let Phase::Attached(lease) = &mut self.phase else { return Ok(used) };
-        let Lease { backend, site, .. } = &mut **lease;
+        let Lease { backend, site, member, .. } = &mut **lease;
         let cx = context(&self.plan, site, step.now);
         let sent = session::send(&mut self.session, &mut backend.link, &cx, &input[used..], step.actions);
         cx.counters.add(Count::BytesReceived, sent.as_ref().map_or(0, |sent| sent.used as u64));
         self.has_input = sent.as_ref().is_ok_and(|sent| sent.stop == Stop::Held);
-        self.note_activity(step);
+        if backend.link.explains_locks() {
+            member.activity.explained_until.set(Moment::NEVER);
+        }
+        // These bytes may end a message, and must go ahead of a probe or of the next client's.
         self.forward(step, sent.as_ref().map_or(&[], |sent| sent.run));
+        self.note_activity(step);
         self.reply(step, &[]);
+        self.forward(step, &[]);
         let sent = sent?;
         Ok(if sent.stop == Stop::Terminated { self.note_goodbye(input, step.now) } else { used + sent.used })
     }
@@ -274,12 +279,16 @@ impl Relay {
     fn pump_backend(&mut self, step: &mut Step<'_, '_>, scratch: &mut [u8]) -> Result<bool, Ending> {
         let Phase::Attached(lease) = &mut self.phase else { return Ok(false) };
         let Lease { backend, site, .. } = &mut **lease;
-        let has_flushed = backend.connection.backlog().is_some() && backend.connection.poll_flush(step.cx).is_ready();
+        if backend.connection.backlog().is_some() && backend.connection.poll_flush(step.cx).is_ready() {
+            self.note_activity(step);
+            self.forward(step, &[]);
+            return Ok(true);
+        }
         if self.connection.backlog().is_some() {
-            return Ok(has_flushed);
+            return Ok(false);
         }
         let input: Input<'_> = match backend.connection.poll_input(step.cx, scratch) {
-            Poll::Pending => return Ok(has_flushed),
+            Poll::Pending => return Ok(false),
             Poll::Ready(Ok(input)) => input,
             Poll::Ready(Err(error)) => {
                 let report = Report::fatal(
