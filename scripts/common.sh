@@ -29,6 +29,15 @@ apt_install() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends "$@" >&2
 }
 
+# Installs those of these Debian packages that are missing.
+need_packages() {
+    for package; do
+        shift
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || set -- "$@" "$package"
+    done
+    [ $# = 0 ] || apt_install "$@"
+}
+
 # Prints the folder that holds initdb: the one on PATH, or else the newest that a package left off it.
 find_postgres() {
     if have initdb; then

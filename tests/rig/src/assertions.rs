@@ -56,8 +56,8 @@ impl Rig {
         }
     }
 
-    /// Spare backends may suit a stranger better, so each stranger pins its own until none is left.
-    fn can_be_taken(&self, pid: u32) -> bool {
+    /// Whether a stranger can get this backend. Spare ones may suit better, so each stranger pins its own.
+    pub fn can_be_taken(&self, pid: u32) -> bool {
         let mut strangers = Vec::new();
         let taken = (0..self.db.backends().len().min(MOST_BACKENDS_SEARCHED)).any(|_| {
             let mut stranger = self.client();

@@ -26,7 +26,7 @@ pub use console::{Console, Counters, Record};
 pub use database::{Database, Lock};
 pub use launch::{Exit, Launch};
 pub use port::Port;
-pub use programs::{output_of, program, psql};
+pub use programs::{isolated, output_of, program, psql};
 pub use proxy::Proxy;
 pub use reply::{Message, NULL, Reply, Report};
 pub use rustix::process::Signal;

@@ -42,7 +42,7 @@ pub(crate) fn server_account() -> Option<(u32, u32)> {
 }
 
 /// A command that the caller's `PGHOST`, `DATABASE_URL` and the like cannot send to another server.
-pub(crate) fn isolated(path: impl AsRef<OsStr>) -> Command {
+pub fn isolated(path: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(path);
     for (name, _) in env::vars_os() {
         if ["PG", "LOCKKEEPER_", "DATABASE_URL"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {

@@ -1,0 +1,5 @@
+// ESLint's recommended rules, for Node.
+import js from "@eslint/js";
+import globals from "globals";
+
+export default [js.configs.recommended, { languageOptions: { globals: globals.node } }];
