@@ -1,19 +1,19 @@
 //! What operators see and do: the console, the metrics and the web page.
 
+mod console;
+pub mod views;
+
 use std::io;
 use std::sync::Arc;
 
+pub use console::serve as serve_console;
+
 use crate::config::Config;
-use crate::proxy::{Proxy, Visitor, send_fatal};
-use crate::wire::{Report, sqlstate};
+use crate::proxy::Proxy;
 
-pub async fn start(_proxy: &Arc<Proxy>) -> io::Result<()> {
+pub async fn start(proxy: &Arc<Proxy>) -> io::Result<()> {
+    proxy.pooler.threads.spawn(views::take_averages(proxy.pooler.clone()));
     Ok(())
-}
-
-pub fn serve_console(proxy: Arc<Proxy>, visitor: Visitor) {
-    let report = Report::fatal(sqlstate::FEATURE_NOT_SUPPORTED, "the console is not built yet");
-    tokio::spawn(async move { send_fatal(visitor.connection, &report, &proxy.pooler.threads).await });
 }
 
 pub fn check_health(_config: &Config) -> io::Result<()> {
