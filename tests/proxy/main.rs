@@ -26,6 +26,7 @@ mod budgets;
 mod catalog_changes;
 mod catalog_routes;
 mod differential;
+mod http;
 mod leaving;
 mod limits;
 mod lock_cost;

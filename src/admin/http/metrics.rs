@@ -1,0 +1,118 @@
+//! What `/metrics` reports. It needs no login, so it has no lock key, lock name or query text, and
+//! it never asks a server.
+
+use std::sync::atomic::Ordering;
+
+use super::exposition::Exposition;
+use super::health;
+use super::history::{self, Usage};
+use crate::admin::views::{self, PinRow};
+use crate::pool::{CONSOLE, Database, EventKind, HOLD_BUCKETS, MemberState};
+use crate::proxy::Proxy;
+use crate::session::Pins;
+use crate::stats::Count;
+
+/// Those named `_seconds_total` are counted in microseconds.
+const COUNTERS: [(Count, &str, &str); 18] = [
+    (Count::Logins, "logins_total", "Clients that logged in."),
+    (Count::Transactions, "transactions_total", "Transactions that clients ran."),
+    (Count::Queries, "queries_total", "Queries that clients ran."),
+    (Count::Assignments, "assignments_total", "Times that a client was given a backend."),
+    (Count::BytesReceived, "received_bytes_total", "Bytes from clients."),
+    (Count::BytesSent, "sent_bytes_total", "Bytes to clients."),
+    (Count::TransactionMicros, "transaction_seconds_total", "Time in transactions."),
+    (Count::QueryMicros, "query_seconds_total", "Time in queries."),
+    (Count::WaitMicros, "wait_seconds_total", "Time that clients waited for a backend."),
+    (Count::ClientParses, "client_parses_total", "Statements that clients prepared."),
+    (Count::ServerParses, "server_parses_total", "Statements prepared on backends."),
+    (Count::Binds, "binds_total", "Prepared statements that clients bound."),
+    (Count::Probes, "probes_total", "Times that a backend was asked what it holds."),
+    (Count::Sweeps, "sweeps_total", "Searches of a server for stray locks."),
+    (Count::Snapshots, "snapshots_total", "Readings of the catalog."),
+    (Count::SettingReplays, "setting_replays_total", "Times that a client's settings were applied to a backend."),
+    (Count::StatementReplays, "statement_replays_total", "Statements prepared again on another backend."),
+    (Count::Connects, "connects_total", "Backends opened."),
+];
+
+pub fn render(proxy: &Proxy) -> prometheus::Result<String> {
+    let (pooler, mut out) = (&proxy.pooler, Exposition::default());
+    add_process(&mut out, proxy);
+    history::usage(pooler).iter().for_each(|usage| add_pool(&mut out, usage));
+    let pins = views::pins(pooler);
+    for database in pooler.databases().iter().filter(|database| database.name != CONSOLE) {
+        add_pins(&mut out, database, &pins);
+        add_traffic(&mut out, database);
+    }
+    for row in views::detection(pooler) {
+        let help = "1 if every transaction is probed. SHOW DETECTION says why.";
+        out.gauge("probing_always", help, &[("database", &row.database)], row.reason.is_some().into());
+    }
+    out.encode()
+}
+
+fn add_process(out: &mut Exposition, proxy: &Proxy) {
+    let pooler = &proxy.pooler;
+    out.gauge("build_info", "Always 1.", &[("version", env!("CARGO_PKG_VERSION"))], 1.0);
+    out.gauge("ready", "1 if /readyz succeeds.", &[], health::unready(pooler).is_none().into());
+    out.gauge("clients", "Clients that are logged in.", &[], pooler.client_count() as f64);
+    out.gauge("max_clients", "max_client_conn.", &[], pooler.setup().settings().max_client_conn as f64);
+    out.gauge("unfinished_logins", "Connections that have yet to log in.", &[], proxy.unfinished_logins() as f64);
+    for kind in EventKind::ALL {
+        let count = pooler.events.count(kind) as f64;
+        out.counter("lock_events_total", "Events, as in SHOW LOCK_EVENTS.", &[("event", kind.name())], count);
+    }
+}
+
+fn add_pool(out: &mut Exposition, Usage { row, outage, is_paused, .. }: &Usage) {
+    let (clients, backends) = (row.clients, row.backends);
+    let labels @ [database, user] = [("database", row.database.as_str()), ("user", row.user.as_str())];
+    for (state, count) in [("active", clients.active), ("waiting", clients.waiting), ("parked", clients.parked)] {
+        out.gauge("pool_clients", "Clients of a pool.", &[database, user, ("state", state)], count as f64);
+    }
+    for (state, count) in [
+        ("active", backends.active.saturating_sub(backends.pinned)),
+        ("pinned", backends.pinned),
+        ("idle", backends.idle),
+        ("upkeep", backends.upkeep + backends.being_canceled),
+        ("opening", backends.opening),
+    ] {
+        out.gauge("pool_backends", "Backends of a pool.", &[database, user, ("state", state)], count as f64);
+    }
+    out.gauge("pool_size", "pool_size; 0 is no limit.", &labels, row.size as f64);
+    out.gauge("pool_paused", "1 from PAUSE until RESUME.", &labels, (*is_paused).into());
+    out.gauge("pool_connect_failing", "1 if the last try to open a backend failed.", &labels, outage.is_some().into());
+    let wait = clients.max_wait.as_secs_f64();
+    out.gauge("longest_wait_seconds", "The longest wait for a backend that is going on.", &labels, wait);
+}
+
+/// `pins` are those of all databases, oldest first.
+fn add_pins(out: &mut Exposition, database: &Database, pins: &[PinRow]) {
+    let labels @ [label] = [("database", database.name.as_str())];
+    let pins: Vec<_> = pins.iter().filter(|pin| pin.database == database.name).collect();
+    for (reason, name) in Pins::all().iter().zip(Pins::all().names()) {
+        let help = "Clients that keep their backend. One with several reasons counts under each.";
+        let count = pins.iter().filter(|pin| pin.reasons.contains(reason)).count();
+        out.gauge("pinned_connections", help, &[label, ("reason", &name)], count as f64);
+    }
+    let oldest = pins.iter().find(|pin| pin.reasons.contains(Pins::LOCK)).map_or(0.0, |pin| pin.age.as_secs_f64());
+    out.gauge("oldest_lock_pin_seconds", "The age of the oldest pin of a lock holder.", &labels, oldest);
+
+    let (members, config) = (database.members(), &database.pooler.setup().config);
+    let active = members.iter().filter(|member| member.state() == MemberState::Active);
+    let used = active.filter(|member| member.activity.is_moved_out.load(Ordering::Relaxed)).count();
+    let size = config.database(&database.name).map_or(0, |entry| config.limits(entry, "", "").max_pinned_connections);
+    out.gauge("pin_budget_used", "Backends that count against max_pinned_connections.", &labels, used as f64);
+    out.gauge("pin_budget_size", "max_pinned_connections.", &labels, size as f64);
+
+    let (counts, sum) = database.hold_times.read();
+    let help = "Time from a client's first session lock until it held none.";
+    out.histogram("lock_hold_seconds", help, &labels, &HOLD_BUCKETS, &counts, sum.as_secs_f64());
+}
+
+fn add_traffic(out: &mut Exposition, database: &Database) {
+    let totals = database.totals();
+    for (count, name, help) in COUNTERS {
+        let unit = if name.ends_with("_seconds_total") { 1e6 } else { 1.0 };
+        out.counter(name, help, &[("database", &database.name)], totals[count] as f64 / unit);
+    }
+}
