@@ -53,7 +53,8 @@ fn start(cli: &Cli) -> Result<()> {
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(serve(setup, source, logging, detached));
-    runtime.shutdown_background();
+    // The workers use its timers until the process is gone.
+    std::mem::forget(runtime);
     result
 }
 

@@ -15,9 +15,10 @@ use crate::session::{Link, Vars};
 use crate::wire::request::PASSWORD;
 use crate::wire::{Frame, Frames, Report, put, put_frame, reply, sqlstate, startup};
 
-/// The server drops a vanished proxy after 60 s. By then the proxy has told its holders.
+/// The server drops a vanished proxy 55 to 60 s after the cut, whenever that came. By then the proxy
+/// has told its holders.
 const KEEPALIVES: [(&str, &str); 3] =
-    [("tcp_keepalives_idle", "30"), ("tcp_keepalives_interval", "10"), ("tcp_keepalives_count", "3")];
+    [("tcp_keepalives_idle", "5"), ("tcp_keepalives_interval", "5"), ("tcp_keepalives_count", "11")];
 
 const FRAMES: Frames = Frames { max_len: 1 << 20 };
 

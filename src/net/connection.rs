@@ -26,8 +26,8 @@ pub struct Connection {
     inbox: BytesMut,
     /// `Some` until the stream has taken and flushed it all.
     outbox: Option<Box<BytesMut>>,
-    /// Written since the peer last sent anything.
-    unanswered: u32,
+    /// Written since the kernel last said that all had been delivered.
+    unconfirmed: u32,
     is_timeout_lifted: bool,
 }
 
@@ -52,7 +52,7 @@ impl Deref for Input<'_> {
 
 impl Connection {
     pub fn new(stream: Stream) -> Connection {
-        Connection { stream, inbox: BytesMut::new(), outbox: None, unanswered: 0, is_timeout_lifted: false }
+        Connection { stream, inbox: BytesMut::new(), outbox: None, unconfirmed: 0, is_timeout_lifted: false }
     }
 
     #[inline]
@@ -81,7 +81,6 @@ impl Connection {
                 break;
             }
         }
-        self.unanswered = 0;
         let len = buffer.filled().len();
         let Some(start) = MAX_PREFIX.checked_sub(self.inbox.len()) else {
             self.inbox.extend_from_slice(buffer.filled());
@@ -121,7 +120,7 @@ impl Connection {
         if len == 0 {
             return Ok(());
         }
-        self.unanswered = self.unanswered.saturating_add(len as u32);
+        self.unconfirmed = self.unconfirmed.saturating_add(len as u32);
         let stream = Pin::new(&mut self.stream);
         let written = match (&head[..], tail) {
             _ if self.outbox.is_some() => Poll::Pending,
@@ -178,7 +177,7 @@ impl Connection {
     /// Whether the peer may have been sent more than it has room for.
     #[inline]
     pub fn may_be_stalled(&self) -> bool {
-        self.unanswered >= BULK || self.is_timeout_lifted
+        self.unconfirmed >= BULK || self.is_timeout_lifted
     }
 
     /// Linux applies `TCP_USER_TIMEOUT` also to a live peer that is not reading, such as a slow
@@ -189,7 +188,7 @@ impl Connection {
         if std::mem::replace(&mut self.is_timeout_lifted, delivery == Delivery::Stalled) != self.is_timeout_lifted {
             _ = socket.set_tcp_user_timeout(Some(timeout).filter(|_| !self.is_timeout_lifted));
         }
-        self.unanswered = if delivery == Delivery::Done && self.outbox.is_none() { 0 } else { BULK };
+        self.unconfirmed = if delivery == Delivery::Done && self.outbox.is_none() { 0 } else { BULK };
     }
 
     /// Sends all of `bytes`, and empties it.

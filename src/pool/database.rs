@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 use super::budget::PinBudget;
 use super::{HoldTimes, Member, Plan, Pool, Pooler, Room, Terms, supply};
 use crate::clock::Moment;
+use crate::config::LoadBalance;
 use crate::session::Pins;
 use crate::setup::Setup;
 use crate::stats::{Counters, Totals};
@@ -193,6 +194,12 @@ impl Database {
         self.is_removed.store(entry.is_none(), Ordering::Relaxed);
         let plans = std::mem::take(&mut self.tenants.lock().plans);
         let Some(entry) = entry else { return };
+        if entry.host.len() > 1 && entry.load_balance_hosts != Some(LoadBalance::Disable) && plans.is_empty() {
+            tracing::warn!(
+                "database {} uses its hosts in turn, and each server has its own advisory locks; for failover, set load_balance_hosts = disable",
+                self.name
+            );
+        }
         self.pin_budget.resize(setup.config.limits(entry, "", "").max_pinned_connections);
         if let Some(user) =
             entry.user.as_deref().filter(|user| setup.config.limits(entry, user, user).min_pool_size > 0)

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::lease::{Charge, Seat};
 use super::ledger::Ledger;
 use super::queue::{Locked, Queue, Waiter};
-use super::{Admission, Lease, Member, Pool, Terms, Wish, upkeep};
+use super::{Admission, Lease, Member, MemberState, Pool, Terms, Wish, upkeep};
 use crate::backend::{Backend, ConnectError, Defaults, Endpoint, QueryError, Secrets};
 use crate::clock::Moment;
 use crate::config::LoadBalance;
@@ -238,7 +238,14 @@ pub(super) async fn connect(
     first_host: usize,
 ) -> Result<Backend, ConnectError> {
     let (target, settings) = (&terms.target, terms.setup.settings());
+    let is_failover = terms.load_balance == LoadBalance::Disable && target.hosts.len() > 1;
+    // Each host has its own locks, so none is left while a backend there is alive.
+    let members = if is_failover { pool.database.pooler.members_at(&terms.site) } else { vec![] };
+    let live = members.iter().find(|member| member.state() != MemberState::Closing);
+    let current = live.and_then(|member| target.hosts.iter().position(|host| *host == member.key.endpoint.host));
+    let (first_host, count) = current.map_or((first_host, target.hosts.len()), |host| (host, 1));
     let mut failure = ConnectError::Unreachable("there is no host".into());
+    // Says whether the host is out of service, rather than refusing.
     let mut fail = |place: &dyn std::fmt::Display, error: ConnectError| {
         let label = format!("S-{id}: {}/{}@{place}", pool.database.name, target.user);
         if let ConnectError::Refused(report) = &error {
@@ -246,9 +253,9 @@ pub(super) async fn connect(
         }
         tracing::warn!("{label} closing because: {error} (age=0s)");
         failure = error;
-        failure.is_passing()
+        failure.is_passing() && !failure.is_server_full()
     };
-    'hosts: for index in (first_host..).take(target.hosts.len()).map(|index| index % target.hosts.len()) {
+    'hosts: for index in (first_host..).take(count).map(|index| index % target.hosts.len()) {
         let host = &target.hosts[index];
         let resolved = pool.database.pooler.resolver.resolve(host, target.port, settings).await;
         for address in resolved
@@ -265,11 +272,11 @@ pub(super) async fn connect(
                     }
                     return Ok(backend);
                 }
-                Err(error) => {
-                    if !fail(&endpoint.address, error) {
-                        continue 'hosts;
-                    }
-                }
+                Err(error) => match fail(&endpoint.address, error) {
+                    true => {}
+                    false if is_failover => break 'hosts,
+                    false => continue 'hosts,
+                },
             }
         }
     }
@@ -290,7 +297,7 @@ fn new_lease(backend: Backend, seat: Seat, terms: &Terms, flavor: Option<Vars>) 
         activity: Default::default(),
     });
     member.activity.used.set(now);
-    member.set_state(super::MemberState::Upkeep);
+    member.set_state(MemberState::Upkeep);
     if terms.setup.settings().log_connections {
         tracing::info!(
             "{member} new connection to server (from {})",

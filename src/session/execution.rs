@@ -28,8 +28,10 @@ pub struct Task {
     command: Option<Command>,
     is_counted: bool,
     may_block: bool,
-    /// The link's count when this was sent. If that has moved, a later statement is in doubt.
-    lock_doubts: u32,
+    /// It is itself one of the link's `lock_doubts`.
+    doubts_locks: bool,
+    /// The server has confirmed a real `DISCARD ALL`.
+    has_discarded: bool,
     /// No setting was in doubt before this.
     knows_settings: bool,
     rows: usize,
@@ -60,6 +62,17 @@ pub struct Execution<'a> {
     pub text: &'a [u8],
     /// `None` if the Bind was too long to read.
     pub parameters: Option<&'a [Parameter<'a>]>,
+}
+
+impl Link {
+    /// A result is counted only if its Execute follows its Bind: after anything else, the name
+    /// could stand for another portal.
+    #[cold]
+    pub(super) fn stop_counting_portals(&mut self) {
+        let mut bound = std::mem::take(&mut self.bound);
+        bound.iter_mut().for_each(|bound| bound.task.stop_counting(self));
+        self.bound = bound;
+    }
 }
 
 impl Bound {
@@ -112,7 +125,7 @@ impl Execution<'_> {
         });
         let effects = if task.is_counted { verdict.effects - Effects::LOCKS } else { verdict.effects };
         link.doubt_about(effects);
-        task.lock_doubts = link.lock_doubts;
+        task.doubts_locks = effects.contains(Effects::LOCKS);
         if effects.contains(Effects::PERMANENT) {
             link.pins |= Pins::PERMANENT;
         }
@@ -248,7 +261,8 @@ impl Task {
                     session.statements().set(name, None);
                 }
             }
-            b"DEALLOCATE ALL" | b"DISCARD ALL" => {
+            tag @ (b"DEALLOCATE ALL" | b"DISCARD ALL") => {
+                self.has_discarded = tag == b"DISCARD ALL";
                 session.statements().retain_named(|_| false);
                 link.cache.clear();
                 link.lent.clear();
@@ -257,8 +271,8 @@ impl Task {
         }
     }
 
-    /// The portal can be run further, and that would not be counted.
-    pub fn suspend(&mut self, link: &mut Link) {
+    /// Leaves the locks to a probe.
+    pub fn stop_counting(&mut self, link: &mut Link) {
         if std::mem::take(&mut self.is_counted) {
             link.doubt_about(Effects::LOCKS);
         }
@@ -279,20 +293,21 @@ impl Task {
         }
     }
 
-    pub fn has_discarded(&self) -> bool {
+    pub fn owes_discard_tag(&self) -> bool {
         self.discards && !self.failed
     }
 
     pub fn finish(mut self, session: &mut Session, link: &mut Link, events: &mut Vec<Event>) {
-        let is_latest = link.lock_doubts == self.lock_doubts;
+        // Any other statement in doubt may take its lock later, from a portal or a deferred trigger.
+        let is_alone = link.lock_doubts == u32::from(self.doubts_locks);
         match self.command.take() {
             Some(Command::LockCall) => {
                 events.push(Event::CallEnded);
-                self.count(link, is_latest, events);
+                self.count(link, is_alone, events);
             }
             _ if self.failed => {}
             Some(Command::Cleanup { unlocks_all, resets_all }) => {
-                if unlocks_all && is_latest {
+                if unlocks_all && is_alone {
                     release_all(link);
                 }
                 if resets_all && self.knows_settings && link.doubt.settings.is_empty() && link.is_between_transactions()
@@ -303,7 +318,7 @@ impl Task {
                     set_settings(settings, session, link);
                 }
             }
-            Some(Command::DiscardAll) => {
+            Some(Command::DiscardAll) if self.discards || self.has_discarded => {
                 release_all(link);
                 set_settings(session.origin.settings.clone(), session, link);
                 session.statements = session.statements.take().filter(|_| !self.discards);
@@ -319,14 +334,14 @@ impl Task {
         }
     }
 
-    fn count(self, link: &mut Link, is_latest: bool, events: &mut Vec<Event>) {
+    fn count(self, link: &mut Link, is_alone: bool, events: &mut Vec<Event>) {
         let Some((call, note)) = self.call.filter(|_| self.is_counted) else { return };
         if self.failed || self.rows != 1 {
             return link.doubt_about(Effects::LOCKS);
         }
         let action = call.function.action;
         match (action, self.result == Some(true)) {
-            (Action::UnlockAll, _) if is_latest => return release_all(link),
+            (Action::UnlockAll, _) if is_alone => return release_all(link),
             (Action::UnlockAll, _) => return,
             (Action::Unlock, true) => link.holdings.lock().release(&call),
             (Action::Unlock, false) if self.result.is_some() => events.push(Event::WrongUnlock(call)),

@@ -90,7 +90,7 @@ pub struct Link {
     pub(super) check_query: Option<Box<str>>,
     /// The present client has sent it something.
     pub(super) used: bool,
-    /// Counts the statements that put the locks in doubt.
+    /// Counts the statements that have put the locks in doubt since the backend last settled.
     pub(super) lock_doubts: u32,
     pub(super) has_notes: bool,
     /// The client's statements that are prepared under its own names, for SQL to use.

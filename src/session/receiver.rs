@@ -138,7 +138,7 @@ impl Receiver<'_> {
         match (&mut request.purpose, tag) {
             (Purpose::Execution(task), DATA_ROW) => task.row(body),
             (Purpose::Execution(task), COMMAND_COMPLETE) => task.complete(body, self.session, self.link),
-            (Purpose::Execution(task), PORTAL_SUSPENDED) => task.suspend(self.link),
+            (Purpose::Execution(task), PORTAL_SUSPENDED) => task.stop_counting(self.link),
             (Purpose::Describe(description), PARAMETER_DESCRIPTION) => description.parameter_types = body.into(),
             (Purpose::Probe(findings), DATA_ROW) if is_whole => findings.row(&reply::texts(body)),
             (Purpose::Probe(findings), DATA_ROW) => findings.overflow(),
@@ -197,7 +197,7 @@ impl Receiver<'_> {
         }
         match request.purpose {
             Purpose::Execution(task) => {
-                if task.has_discarded() {
+                if task.owes_discard_tag() {
                     reply::put_complete(self.client.buffer(), "DISCARD ALL");
                 }
                 task.finish(self.session, link, self.events);

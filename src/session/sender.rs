@@ -163,6 +163,9 @@ impl<'a> Sender<'a> {
         if !link.cache.unwanted.is_empty() && !matches!(message.header.tag, SYNC | FLUSH) {
             self.server.close_unwanted();
         }
+        if !self.server.link.bound.is_empty() && !matches!(message.header.tag, EXECUTE | DESCRIBE | FLUSH) {
+            self.server.link.stop_counting_portals();
+        }
         let flow = &mut self.server.link.flow;
         let kind = match message.header.tag {
             QUERY => return self.query(message),
@@ -404,6 +407,7 @@ impl<'a> Sender<'a> {
             return Ok(route);
         }
         let judged = judged.unwrap_or_else(Judged::unseen);
+        self.server.link.bound.retain(|bound| *bound.portal != *bind.portal);
         if Execution::is_notable(&judged) {
             let text = statement.as_deref().map_or(&b""[..], |statement| statement.text());
             if !self.notable_bind(&bind, message.is_whole(), text, &judged) {
@@ -442,7 +446,7 @@ impl<'a> Sender<'a> {
         let task = execution.begin(self.session, self.server.link, self.cx, self.events);
         let restorations = execution.restorations(self.session);
         let link = &mut *self.server.link;
-        if link.bound.len() >= Bound::MAX || link.bound.iter().any(|bound| *bound.portal == *bind.portal) {
+        if link.bound.len() >= Bound::MAX {
             link.bound.clear();
             link.doubt_about(Effects::PROBED);
         }

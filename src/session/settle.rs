@@ -40,6 +40,7 @@ pub fn settle(session: &mut Session, link: &mut Link, cx: &Context<'_>, actions:
     if !link.doubt.effects.is_empty() || link.locks.is_unknown() {
         probe(session, link, cx, actions);
     }
+    link.lock_doubts = 0;
     if link.has_notes && !link.locks.is_unknown() {
         link.has_notes = false;
         link.holdings.lock().drop_unconfirmed();
@@ -67,7 +68,7 @@ impl Link {
     pub(super) fn doubt_about(&mut self, effects: Effects) {
         if effects.contains(Effects::LOCKS) {
             self.locks = self.locks.doubted();
-            self.lock_doubts = self.lock_doubts.wrapping_add(1);
+            self.lock_doubts = self.lock_doubts.saturating_add(1);
         }
         self.hides_settings |= effects.contains(Effects::HIDDEN_SETTINGS);
         self.doubt.effects |= effects & (Effects::SETTINGS | Effects::OBJECTS | Effects::RELEASES);

@@ -109,18 +109,17 @@ impl Relay {
         }
     }
 
-    #[inline]
-    fn may_be_stalled(&self) -> bool {
-        self.connection.may_be_stalled()
-            || self.connection.unread().len() >= READ_AHEAD
-            || matches!(&self.phase, Phase::Attached(lease) if lease.backend.connection.may_be_stalled())
-    }
-
     /// When the next timer is due.
     #[inline]
     pub(super) fn deadline(&mut self, now: Moment) -> Moment {
-        if self.may_be_stalled() {
+        if self.connection.unread().len() >= READ_AHEAD {
             self.times.review_at = self.times.review_at.min(now + REVIEW);
+        }
+        let is_backend_stalled =
+            matches!(&self.phase, Phase::Attached(lease) if lease.backend.connection.may_be_stalled());
+        if is_backend_stalled || self.connection.may_be_stalled() {
+            let timeout = self.plan.terms.setup.settings().tcp_user_timeout;
+            self.times.review_at = self.times.review_at.min(now.timeout(timeout / 4));
         }
         let mut deadline = Moment::NEVER;
         self.timers(|_, due| deadline = deadline.min(due));
