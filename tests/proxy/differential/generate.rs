@@ -1,8 +1,8 @@
 //! From a seed to a program.
 
-use super::dice::Dice;
 use super::program::{Action, CLIENTS, Extended, Parameters, Program, Request, Step};
 use super::statements::{BLOCKING, CONTROL, MIGRATIONS, Topic};
+use rig::Dice;
 
 const STEPS: usize = 120;
 const NAMES: &[&str] = &["s1", "s2", "s3"];

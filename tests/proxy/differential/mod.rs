@@ -3,20 +3,16 @@
 //! `DIFFERENTIAL_SEED` is the first seed and `DIFFERENTIAL_COUNT` the number of programs per test.
 //! `DIFFERENTIAL_PRINT=1` with `--nocapture` shows each step and its answer.
 
-mod dice;
 mod generate;
 mod play;
 mod program;
 mod shrink;
 mod statements;
 
+use rig::number;
 use statements::Topic;
 
 const DEFAULT_COUNT: u64 = 12;
-
-fn number(variable: &str, default: u64) -> u64 {
-    std::env::var(variable).map_or(default, |value| value.parse().expect(variable))
-}
 
 fn agrees_with_postgresql(topics: &[Topic]) {
     let first = number("DIFFERENTIAL_SEED", 1);

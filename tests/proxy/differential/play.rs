@@ -6,9 +6,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rig::{Client, Message, Rig, Setup, eventually, eventually_eq, frontend};
 
-use super::dice::Dice;
 use super::program::{Action, CLIENTS, Extended, Program, Step};
 use super::statements::SCHEMA;
+use rig::Dice;
 
 /// What a step let its client see, one fact per line, and then the server's locks.
 #[derive(Debug, PartialEq)]

@@ -29,7 +29,12 @@ impl Client {
     /// Connects to a loopback port and sends nothing.
     #[track_caller]
     pub fn open(port: u16) -> Client {
-        let stream = TcpStream::connect(loopback(port)).expect("connect");
+        Client::over(TcpStream::connect(loopback(port)).expect("connect"))
+    }
+
+    /// For a connection that the caller made.
+    pub fn over(stream: TcpStream) -> Client {
+        let port = stream.peer_addr().map_or(0, |address| address.port());
         stream.set_nodelay(true).expect("set TCP_NODELAY");
         stream.set_read_timeout(Some(PATIENCE)).expect("set a read timeout");
         stream.set_write_timeout(Some(PATIENCE)).expect("set a write timeout");

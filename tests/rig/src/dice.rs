@@ -1,5 +1,10 @@
 //! SplitMix64. A seed must give the same program for good, which a library's generator does not promise.
 
+/// A seed or a count from the environment.
+pub fn number(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |value| value.parse().expect(variable))
+}
+
 pub struct Dice(pub u64);
 
 impl Dice {
