@@ -21,11 +21,14 @@ macro_rules! cases {
     };
 }
 
+mod access;
 mod bad_input;
 mod budgets;
 mod catalog_changes;
 mod catalog_routes;
 mod differential;
+mod faults;
+mod fuzz;
 mod http;
 mod leaving;
 mod limits;
@@ -33,6 +36,7 @@ mod lock_cost;
 mod lock_counting;
 mod lock_spellings;
 mod loss;
+mod machine;
 mod parking;
 mod pinned_state;
 mod probe;
@@ -54,4 +58,12 @@ fn setup() -> rig::Setup {
 
 fn launch() -> rig::Launch {
     rig::Launch::new(BINARY)
+}
+
+/// A pgbouncer.ini for what `setup()` cannot arrange. `settings` may replace the defaults, and add sections.
+fn ini(databases: &str, settings: &str) -> String {
+    format!(
+        "[databases]\n{databases}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {{port}}\nunix_socket_dir =\n\
+         pool_mode = transaction\ndefault_pool_size = 2\nworkers = 2\nadmin_users = postgres\n{settings}\n"
+    )
 }
