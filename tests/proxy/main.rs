@@ -26,6 +26,7 @@ mod bad_input;
 mod budgets;
 mod catalog_changes;
 mod catalog_routes;
+mod console;
 mod differential;
 mod faults;
 mod fuzz;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::clock::Moment;
+use crate::daemon::{self, State};
 use crate::pool::Pooler;
 use crate::stats::{Count, Totals};
 
@@ -61,15 +62,17 @@ pub async fn take_averages(pooler: Arc<Pooler>) {
         };
         *LAST.lock() = totals.iter().map(period).collect();
         (began, before) = (now, totals);
+        let line = summary(&last_period(None));
+        daemon::notify(State::Status(&line));
         if pooler.setup().settings().log_stats {
-            log(&last_period(None));
+            tracing::info!("{line}");
         }
     }
 }
 
 /// Log analysers parse this line, so it has PgBouncer's fields in their order.
-fn log(period: &Period) {
-    tracing::info!(
+fn summary(period: &Period) -> String {
+    format!(
         "stats: {} xacts/s, {} queries/s, {} client parses/s, {} server parses/s, {} binds/s, {} client logins/s, \
          in {} B/s, out {} B/s, xact {} us, query {} us, wait {} us",
         period.average(Count::Transactions),
@@ -83,7 +86,7 @@ fn log(period: &Period) {
         period.average(Count::TransactionMicros),
         period.average(Count::QueryMicros),
         period.average(Count::WaitMicros),
-    );
+    )
 }
 
 #[cfg(test)]
