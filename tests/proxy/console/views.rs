@@ -40,7 +40,7 @@ fn columns_have_their_names_order_and_types() {
             "DATABASES",
             "name host port# database force_user pool_size# min_pool_size# reserve_pool_size# \
             server_lifetime# pool_mode load_balance_hosts max_connections# current_connections# \
-            max_client_connections# current_client_connections# paused# disabled#",
+            max_client_connections# current_client_connections# paused# disabled# reserve_pool#",
         ),
         (
             "USERS",
@@ -48,7 +48,7 @@ fn columns_have_their_names_order_and_types() {
             max_user_client_connections# current_client_connections#",
         ),
         ("PEERS", "peer_id# host port# pool_size#"),
-        ("STATS", &format!("database{}{}", stats("total", "received"), stats("avg", "recv"))),
+        ("STATS", &format!("database{}{} total_requests#", stats("total", "received"), stats("avg", "recv"))),
         ("STATS_TOTALS", &format!("{TRAFFIC} client_parse_count# server_parse_count# bind_count# client_login_count#")),
         (
             "STATS_AVERAGES",

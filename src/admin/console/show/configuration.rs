@@ -64,6 +64,8 @@ pub fn databases(pooler: &Pooler, out: &mut BytesMut) {
         .column("current_client_connections", |row| read(&row.database.clients))
         .column("paused", |row| row.database.is_paused.load(Ordering::Relaxed))
         .column("disabled", |row| row.database.is_disabled.load(Ordering::Relaxed))
+        // Debian's prometheus-pgbouncer-exporter still reads this old name.
+        .column("reserve_pool", |row| row.limits.reserve_pool_size)
         .put(out);
 }
 

@@ -96,6 +96,8 @@ pub fn stats(pooler: &Pooler, out: &mut BytesMut) {
     Table::by_database(&traffic(pooler))
         .totals(|stat| format!("total_{}", stat.stats[0]))
         .averages(|stat| format!("avg_{}", stat.stats[1]))
+        // Debian's prometheus-pgbouncer-exporter still reads this old name.
+        .column("total_requests", |row| Numeric(row.totals[Count::Queries]))
         .put(out);
 }
 
