@@ -214,6 +214,10 @@ impl Syslog {
     }
 }
 
+pub fn note_no_effect(key: &str) {
+    tracing::info!("{key} has no effect in lockkeeper");
+}
+
 #[cfg(test)]
 mod tests {
     use std::fs;
@@ -254,8 +258,4 @@ mod tests {
         let syslog = Syslog::new(&Settings { syslog_facility: SyslogFacility::Local0, ..Settings::default() }).unwrap();
         assert_eq!(syslog.packet(Level::WARN, "hello"), format!("<132>lockkeeper[{}]: hello", std::process::id()));
     }
-}
-
-pub fn note_no_effect(key: &str) {
-    tracing::info!("{key} has no effect in lockkeeper");
 }

@@ -98,7 +98,15 @@ impl Dialer {
                 },
                 SslMode::Prefer => {
                     let (connection, _) = self.negotiate(endpoint, tls.map(|tls| &**tls)).await?;
-                    login::log_in(connection, target, endpoint, secrets, extra).await
+                    let is_secure = connection.stream.tls().is_some();
+                    match login::log_in(connection, target, endpoint, secrets, extra).await {
+                        Err(ConnectError::Refused(error))
+                            if error.code == sqlstate::INVALID_AUTHORIZATION && is_secure =>
+                        {
+                            attempt(None).await
+                        }
+                        first => first,
+                    }
                 }
                 _ => attempt(tls).await,
             }

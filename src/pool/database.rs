@@ -219,7 +219,7 @@ impl Database {
                 pool.retire_all("database configuration changed");
                 *pool.greetings.lock() = Default::default();
             }
-            new.site.catalog.set_unexplained_stray(false);
+            new.site.forget_strays();
             supply::balance(&pool);
         }
     }

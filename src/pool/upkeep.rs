@@ -48,6 +48,14 @@ impl Schedule {
     }
 }
 
+impl Site {
+    /// After a reload, the snapshot is believed again.
+    pub(super) fn forget_strays(&self) {
+        self.schedule.lock().has_stray = false;
+        self.catalog.set_unexplained_stray(false);
+    }
+}
+
 /// What the janitor knows about a pool at one tick.
 #[derive(Debug, Clone, Copy)]
 pub struct Activity {
@@ -73,10 +81,13 @@ pub fn tend(pool: &Arc<Pool>, site: &Arc<Site>, activity: Activity, now: Moment)
     let Ok(running) = site.upkeep.clone().try_lock_owned() else { return };
     // With several hosts, each has its turn.
     let endpoints: Vec<_> = pool.members().iter().map(|member| member.key.endpoint.clone()).collect();
-    let Some(endpoint) = endpoints.get(schedule.sweeps % endpoints.len().max(1)) else { return };
+    let endpoint = endpoints.get(schedule.sweeps % endpoints.len().max(1));
+    if endpoint.is_none() && (!is_reading_due || pool.outage().is_some() || pool.defaults().is_none()) {
+        return;
+    }
     let is_here = |lease: &Lease| Arc::ptr_eq(&lease.site, site);
     let idle = pool
-        .borrow_idle(|lease| is_here(lease) && lease.member.key.endpoint == *endpoint)
+        .borrow_idle(|lease| is_here(lease) && Some(&lease.member.key.endpoint) == endpoint)
         .or_else(|| pool.borrow_idle(is_here));
     // Another pool of the site may have one idle, and gets a tick to offer it.
     if idle.is_none()

@@ -38,6 +38,13 @@ pub fn put_key(out: &mut BytesMut, client: &Client) {
 #[derive(Debug, Default)]
 pub struct Peers(Mutex<HashMap<(u16, usize), Arc<Semaphore>>>);
 
+impl Peers {
+    /// With those that wait for their turn.
+    pub fn in_flight(&self, peer_id: u16) -> usize {
+        self.0.lock().iter().filter(|((id, _), _)| *id == peer_id).map(|(_, limit)| Arc::strong_count(limit) - 1).sum()
+    }
+}
+
 /// Returns once the server has the cancel. Until then, it could still hit the client's next query.
 pub async fn route(proxy: &Proxy, pid: u32, secret: &[u8]) {
     let Some((&short, rest)) = secret.split_first_chunk() else { return };

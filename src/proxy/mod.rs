@@ -60,6 +60,10 @@ impl Proxy {
         proxy
     }
 
+    pub fn cancels_to_peer(&self, peer_id: u16) -> usize {
+        self.peers.in_flight(peer_id)
+    }
+
     /// Clients that have connected and not yet proved who they are.
     pub fn unfinished_logins(&self) -> usize {
         self.logins.count()

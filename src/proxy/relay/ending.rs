@@ -135,8 +135,8 @@ impl Relay {
         if lease.backend.link.pins().contains(Pins::LOCK) {
             let (oldest, database) = (lease.member.holdings.lock().oldest_held().cloned(), &self.client.database);
             database.hold_times.observe(Moment::now().since(self.times.holding_since));
-            let event =
-                self.event(kind, format!("the client's session ended while {}: {reason}", self.describe_held()));
+            let event = self
+                .event(kind, format!("the client's session ended while it held {}: {reason}", self.describe_held()));
             database.pooler.events.record(event.about_note(oldest.as_ref()));
         }
     }

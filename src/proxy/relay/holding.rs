@@ -248,7 +248,7 @@ impl Relay {
             Event::Deadlock(call) => {
                 let key = call.as_ref().and_then(|call| call.key);
                 let detail = format!(
-                    "the server broke a deadlock by failing this client's call, which it made while {}; {}",
+                    "the server broke a deadlock by failing this client's call, which it made while it held {}; {}",
                     self.describe_held(),
                     self.describe_holder(key)
                 );
@@ -273,7 +273,7 @@ impl Relay {
         let mut locks: Vec<String> =
             holdings.notes().filter(|note| note.confirmed).take(SHOWN + 1).map(ToString::to_string).collect();
         locks.iter_mut().skip(SHOWN).for_each(|more| *more = "more".into());
-        if locks.is_empty() { "it held locks".into() } else { format!("it held {}", locks.join(", ")) }
+        if locks.is_empty() { "locks".into() } else { locks.join(", ") }
     }
 
     fn describe_holder(&self, key: Option<Key>) -> String {

@@ -220,7 +220,7 @@ impl Relay {
         }
         if now >= warning && self.rare().warned_hold.replace(since) != Some(since) {
             let detail = format!(
-                "a lock has been held for {} s, which is past lock_hold_warning; {}",
+                "a lock has been held for {} s, which is past lock_hold_warning; the client holds {}",
                 now.since(since).as_secs(),
                 self.describe_held()
             );
