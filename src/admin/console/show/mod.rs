@@ -82,7 +82,7 @@ pub async fn run(proxy: &Proxy, subject: Subject, database: Option<&str>, out: &
         Subject::Databases => configuration::databases(pooler, out),
         Subject::Users => configuration::users(pooler, out),
         Subject::Peers => configuration::peers(pooler, out),
-        Subject::PeerPools => process::peer_pools(pooler, out),
+        Subject::PeerPools => process::peer_pools(proxy, out),
         Subject::Lists => process::lists(proxy, out),
         Subject::State => process::state(pooler, out),
         Subject::Mem => process::memory(pooler, out),

@@ -64,12 +64,16 @@ pub fn memory(pooler: &Pooler, out: &mut BytesMut) {
         .put(out);
 }
 
-/// Cancels on their way to a peer are not counted, so the counts are NULL.
-pub fn peer_pools(pooler: &Pooler, out: &mut BytesMut) {
-    let ids: Vec<u16> = pooler.setup().config.peers.keys().copied().collect();
-    ["cl_active_cancel_req", "cl_waiting_cancel_req", "sv_active_cancel", "sv_login"]
-        .iter()
-        .fold(Table::of(&ids).column("peer_id", |id| id), |table, name| table.column(name, |_| None::<u32>))
+/// Each cancel in flight has a connection of its own. Those that wait for one are not counted.
+pub fn peer_pools(proxy: &Proxy, out: &mut BytesMut) {
+    let setup = proxy.pooler.setup();
+    let rows: Vec<_> = setup.config.peers.keys().map(|&id| (id, proxy.cancels_to_peer(id))).collect();
+    Table::of(&rows)
+        .column("peer_id", |row| row.0)
+        .column("cl_active_cancel_req", |row| row.1)
+        .column("cl_waiting_cancel_req", |_| None::<u32>)
+        .column("sv_active_cancel", |row| row.1)
+        .column("sv_login", |_| None::<u32>)
         .put(out);
 }
 
