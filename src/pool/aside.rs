@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::queue::{Recipient, Waiter};
-use super::{Grant, Lease, MemberState, Pool, supply};
+use super::{Grant, Lease, MemberState, Pool, opening, supply};
 use crate::backend::{Backend, Endpoint};
 use crate::catalog::PRELUDE;
 use crate::clock::Moment;
@@ -118,8 +118,10 @@ impl Pool {
             return result;
         }
         let opened = match endpoint {
-            Some(endpoint) => terms.dialer.connect(&terms.target, endpoint, &supply::secrets(self, &terms), None).await,
-            None => supply::connect(self, &terms, 0, None, 0).await,
+            Some(endpoint) => {
+                terms.dialer.connect(&terms.target, endpoint, &opening::secrets(self, &terms), None).await
+            }
+            None => opening::connect(self, &terms, 0, None, 0).await,
         };
         let mut backend = opened.map_err(|error| failure(error.report().to_string()))?;
         let result = run(&mut backend).await;

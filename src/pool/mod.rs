@@ -14,6 +14,7 @@ mod janitor;
 mod lease;
 mod ledger;
 mod member;
+mod opening;
 mod plan;
 mod pooler;
 mod queue;

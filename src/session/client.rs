@@ -1,13 +1,18 @@
 //! What a client takes with it from one backend to the next.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use bytes::BytesMut;
 
 use super::statement::Statements;
 use super::{Context, Vars};
-use crate::sql::{self, Dialect, Verdict};
+use crate::sql::{Dialect, Memo, Verdict};
 use crate::wire::reply;
+
+thread_local! {
+    static MEMO: RefCell<Memo> = RefCell::default();
+}
 
 /// A session as it was at login, and so what `RESET` and `DISCARD ALL` return to.
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -32,7 +37,8 @@ impl Judged {
     #[inline]
     pub fn new(text: &[u8], dialect: Dialect, cx: &Context<'_>) -> Judged {
         let snapshot = cx.snapshot();
-        let mut verdict = sql::analyze(text, dialect, &snapshot.vocabulary);
+        let mut verdict =
+            MEMO.with_borrow_mut(|memo| memo.analyze(text, dialect, &snapshot.vocabulary, snapshot.version));
         verdict.absorb(&snapshot.nameless);
         Judged { verdict, version: snapshot.version }
     }

@@ -1,17 +1,14 @@
-//! What the proxy does around a statement that is about to run, and what it learns from the result.
-
-use std::collections::VecDeque;
-
-use super::holdings::Note;
-use super::locks::LockState;
-use super::outgoing::Outgoing;
-use super::settings::{is_identity, restoration};
-use super::{Context, Event, Link, Pins, Session};
-use crate::sql::{self, Action, Call, Command, Details, Effects, StatementUse};
-use crate::wire::request::Parameter;
-use crate::wire::{reply, sqlstate};
+//! What the proxy notes about a statement that is about to run.
 
 use super::client::Judged;
+use super::holdings::Note;
+use super::outgoing::Outgoing;
+use super::settings::restoration;
+use super::task::Task;
+use super::{Context, Event, Link, Pins, Session};
+use crate::sql::{self, Call, Command, Details, Effects, StatementUse};
+use crate::wire::reply;
+use crate::wire::request::Parameter;
 
 /// Past this many names, the server is asked to list the settings instead.
 const MAX_DOUBTED_SETTINGS: usize = 1000;
@@ -19,32 +16,6 @@ const MAX_DOUBTED_SETTINGS: usize = 1000;
 /// Statements with none of these need no more than their effects noted.
 const NOTABLE: Effects =
     Effects::WRITES.union(Effects::BEGINS).union(Effects::COMMITS).union(Effects::ADVANCES_SEQUENCE).complement();
-
-/// A statement whose answer the proxy reads.
-#[derive(Debug, Default)]
-pub struct Task {
-    /// The first lock call in the text, and its note.
-    call: Option<(Call, u64)>,
-    command: Option<Command>,
-    is_counted: bool,
-    may_block: bool,
-    /// It is itself one of the link's `lock_doubts`.
-    doubts_locks: bool,
-    /// The server has confirmed a real `DISCARD ALL`.
-    has_discarded: bool,
-    /// No setting was in doubt before this.
-    knows_settings: bool,
-    rows: usize,
-    /// `None` is NULL.
-    result: Option<bool>,
-    failed: bool,
-    deallocations: VecDeque<Box<[u8]>>,
-    /// The positions of the proxy's own statements in the Query, and how many have completed in all.
-    pub hidden: VecDeque<usize>,
-    completed: usize,
-    /// The Query is the proxy's rendering of `DISCARD ALL`.
-    pub discards: bool,
-}
 
 /// A portal that must be watched when it is executed.
 #[derive(Debug)]
@@ -235,133 +206,4 @@ impl Execution<'_> {
             null_calls.map(|call| restoration(origin, Some(&call.name.text(parameters)?.to_ascii_lowercase()), false));
         by_text.chain(by_parameter).flatten().collect()
     }
-}
-
-impl Task {
-    /// Whether the statement that is answering now is the proxy's own.
-    pub fn is_hiding(&self) -> bool {
-        self.discards || self.hidden.front() == Some(&self.completed)
-    }
-
-    pub fn row(&mut self, body: &[u8]) {
-        self.rows += 1;
-        if self.is_counted {
-            // A function that returns void gives an empty value.
-            self.result = reply::columns(body).next().flatten().map(|value| !matches!(value, b"f" | [0]));
-        }
-    }
-
-    pub fn complete(&mut self, tag: &[u8], session: &mut Session, link: &mut Link) {
-        self.hidden.pop_front_if(|hidden| *hidden == self.completed);
-        self.completed += 1;
-        match tag.strip_suffix(b"\0").unwrap_or(tag) {
-            b"DEALLOCATE" => {
-                if let Some(name) = self.deallocations.pop_front() {
-                    link.lent.retain(|lent| *lent != name);
-                    session.statements().set(name, None);
-                }
-            }
-            tag @ (b"DEALLOCATE ALL" | b"DISCARD ALL") => {
-                self.has_discarded = tag == b"DISCARD ALL";
-                session.statements().retain_named(|_| false);
-                link.cache.clear();
-                link.lent.clear();
-            }
-            _ => {}
-        }
-    }
-
-    /// Leaves the locks to a probe.
-    pub fn stop_counting(&mut self, link: &mut Link) {
-        if std::mem::take(&mut self.is_counted) {
-            link.doubt_about(Effects::LOCKS);
-        }
-    }
-
-    pub fn fail(&mut self, code: &[u8], events: &mut Vec<Event>) {
-        self.failed = true;
-        if code == sqlstate::DEADLOCK_DETECTED.as_bytes() && self.may_block {
-            events.push(Event::Deadlock(self.call.as_ref().map(|(call, _)| call.clone())));
-        }
-    }
-
-    /// An earlier error kept the statement from running.
-    pub fn skip(self, link: &mut Link, events: &mut Vec<Event>) {
-        if let Some((_, note)) = self.call {
-            link.holdings.lock().conclude(note, false);
-            events.push(Event::CallEnded);
-        }
-    }
-
-    pub fn owes_discard_tag(&self) -> bool {
-        self.discards && !self.failed
-    }
-
-    pub fn finish(mut self, session: &mut Session, link: &mut Link, events: &mut Vec<Event>) {
-        // Any other statement in doubt may take its lock later, from a portal or a deferred trigger.
-        let is_alone = link.lock_doubts == u32::from(self.doubts_locks);
-        match self.command.take() {
-            Some(Command::LockCall) => {
-                events.push(Event::CallEnded);
-                self.count(link, is_alone, events);
-            }
-            _ if self.failed => {}
-            Some(Command::Cleanup { unlocks_all, resets_all }) => {
-                if unlocks_all && is_alone {
-                    release_all(link);
-                }
-                if resets_all && self.knows_settings && link.doubt.settings.is_empty() && link.is_between_transactions()
-                {
-                    let identity = session.settings.iter().filter(|(name, _)| is_identity(name));
-                    let settings =
-                        session.origin.settings.iter().filter(|(name, _)| !is_identity(name)).chain(identity).collect();
-                    set_settings(settings, session, link);
-                }
-            }
-            Some(Command::DiscardAll) if self.discards || self.has_discarded => {
-                release_all(link);
-                set_settings(session.origin.settings.clone(), session, link);
-                session.statements = session.statements.take().filter(|_| !self.discards);
-                if !self.discards {
-                    // The real one has committed, so the start-up values can come back in a Query of their own.
-                    link.settings = Default::default();
-                    link.needs_replay = link.settings != session.settings;
-                }
-                (link.pins, link.doubt) = (link.pins & Pins::PERMANENT, Default::default());
-                link.sql_names.clear();
-            }
-            _ => {}
-        }
-    }
-
-    fn count(self, link: &mut Link, is_alone: bool, events: &mut Vec<Event>) {
-        let Some((call, note)) = self.call.filter(|_| self.is_counted) else { return };
-        if self.failed || self.rows != 1 {
-            return link.doubt_about(Effects::LOCKS);
-        }
-        let action = call.function.action;
-        match (action, self.result == Some(true)) {
-            (Action::UnlockAll, _) if is_alone => return release_all(link),
-            (Action::UnlockAll, _) => return,
-            (Action::Unlock, true) => link.holdings.lock().release(&call),
-            (Action::Unlock, false) if self.result.is_some() => events.push(Event::WrongUnlock(call)),
-            (Action::Unlock, false) => {}
-            (Action::Lock | Action::TryLock, taken) => link.holdings.lock().conclude(note, taken),
-        }
-        if self.result == Some(true) {
-            link.locks = link.locks.after(action);
-        }
-    }
-}
-
-fn release_all(link: &mut Link) {
-    link.locks = LockState::Clean;
-    link.holdings.lock().release_all();
-}
-
-fn set_settings(settings: super::Vars, session: &mut Session, link: &mut Link) {
-    session.settings = if settings == session.origin.settings { session.origin.settings.clone() } else { settings };
-    link.settings = session.settings.clone();
-    link.hides_settings = false;
-    link.doubt.effects -= Effects::SETTINGS;
 }

@@ -22,6 +22,7 @@ mod sender;
 mod settings;
 mod settle;
 mod statement;
+mod task;
 mod vars;
 
 use bytes::BytesMut;

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::cache::ServerName;
-use super::execution::Task;
 use super::probe::Findings;
 use super::statement::{Entry, Statement};
+use super::task::Task;
 use crate::wire::Report;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

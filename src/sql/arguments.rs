@@ -1,7 +1,7 @@
 //! The arguments of the few calls whose values matter: locks and `set_config`.
 
 use super::hashtext::{hashtext, hashtextextended};
-use super::lexer::Token;
+use super::token::Token;
 use crate::wire::request::Parameter;
 
 /// A token that outlives its chunk. Words are folded to lower case.

@@ -4,111 +4,11 @@ use std::borrow::Cow;
 
 use memchr::{memchr, memchr2, memmem};
 
+use super::dialect::{Dialect, Encoding};
+use super::token::{Sink, Text, Token, undouble, unescape_unicode};
+
 /// A token that is cut by the end of a chunk is read again with the next one, up to this size.
 const MAX_CARRIED: usize = 1024;
-
-/// The settings that change where tokens end.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub struct Dialect {
-    /// `standard_conforming_strings` is off.
-    backslashes: bool,
-    encoding: Encoding,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-enum Encoding {
-    /// UTF-8 on the client and on the server, so names compare byte for byte.
-    #[default]
-    Utf8,
-    /// Every byte below 0x80 is a character of its own.
-    AsciiSafe,
-    /// A high byte owns the next byte, which may look like a backslash.
-    Pairs,
-    /// As `Pairs`, but for the one-byte katakana.
-    ShiftJis,
-    /// The server's conversion may add or remove backslashes.
-    Unknown,
-}
-
-impl Dialect {
-    /// For text that is sent behind a statement that may change the dialect.
-    pub const UNKNOWN: Dialect = Dialect { backslashes: true, encoding: Encoding::Unknown };
-
-    pub fn new(standard_conforming_strings: &[u8], client_encoding: &[u8], server_encoding: &[u8]) -> Dialect {
-        let encoding = match client_encoding {
-            b"UTF8" if server_encoding == b"UTF8" => Encoding::Utf8,
-            b"SJIS" => Encoding::ShiftJis,
-            b"BIG5" | b"GBK" | b"UHC" | b"GB18030" => Encoding::Pairs,
-            b"SHIFT_JIS_2004" | b"JOHAB" => Encoding::Unknown,
-            _ => Encoding::AsciiSafe,
-        };
-        Dialect { backslashes: standard_conforming_strings == b"off", encoding }
-    }
-
-    pub fn is_utf8(self) -> bool {
-        self.encoding == Encoding::Utf8
-    }
-
-    pub(super) fn with_backslashes(self) -> Dialect {
-        Dialect { backslashes: true, ..self }
-    }
-
-    fn width(self, byte: u8) -> usize {
-        match (self.encoding, byte) {
-            (Encoding::ShiftJis, 0xa1..=0xdf) => 1,
-            (Encoding::Pairs | Encoding::ShiftJis, 0x80..) => 2,
-            _ => 1,
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Token<'a> {
-    /// A keyword or a name, as it was written.
-    Word(&'a [u8]),
-    Quoted(&'a [u8]),
-    Text(Text<'a>),
-    Number(&'a [u8]),
-    Parameter(usize),
-    Symbol(u8),
-    /// The server may read this part in another way.
-    Unreadable,
-}
-
-/// A string constant, with what stands between its quotes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Text<'a> {
-    Dollar(&'a [u8]),
-    Standard(&'a [u8]),
-    /// Backslashes have a meaning.
-    Escaped(&'a [u8]),
-    /// It spans chunks.
-    Long,
-}
-
-impl<'a> Text<'a> {
-    pub fn raw(self) -> Option<&'a [u8]> {
-        match self {
-            Text::Dollar(raw) | Text::Standard(raw) | Text::Escaped(raw) => Some(raw),
-            Text::Long => None,
-        }
-    }
-
-    /// The value, unless escapes hide it.
-    pub fn value(self) -> Option<Cow<'a, [u8]>> {
-        match self {
-            Text::Dollar(raw) => Some(raw.into()),
-            Text::Escaped(raw) if raw.contains(&b'\\') => None,
-            Text::Standard(raw) | Text::Escaped(raw) => Some(undouble(raw, b'\'')),
-            Text::Long => None,
-        }
-    }
-}
-
-pub trait Sink {
-    /// `start` is the token's offset in the whole text.
-    fn token(&mut self, token: Token<'_>, start: usize);
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Quoting {
@@ -119,7 +19,7 @@ enum Quoting {
 }
 
 /// A construct that can be longer than any chunk.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 enum Inside {
     #[default]
     Code,
@@ -135,7 +35,7 @@ enum Scan {
     Open(usize),
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Lexer {
     dialect: Dialect,
     inside: Inside,
@@ -166,20 +66,39 @@ impl Lexer {
     }
 }
 
-const fn word_bytes() -> [bool; 256] {
-    let mut table = [false; 256];
+const WORD: u8 = 1;
+/// Space, digits, and the symbols that open and close nothing.
+const FILLER: u8 = 2;
+
+const fn classes() -> [u8; 256] {
+    let mut table = [0; 256];
     let mut byte = 0;
     while byte < 256 {
-        table[byte] = matches!(byte as u8, b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'$' | 0x80..);
+        table[byte] = match byte as u8 {
+            b'0'..=b'9' => WORD | FILLER,
+            b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'$' | 0x80.. => WORD,
+            b'(' | b')' | b';' | b'\'' | b'"' | b'-' | b'/' => 0,
+            _ => FILLER,
+        };
         byte += 1;
     }
     table
 }
 
 #[inline]
+fn is(class: u8, byte: u8) -> bool {
+    static CLASSES: [u8; 256] = classes();
+    CLASSES[usize::from(byte)] & class != 0
+}
+
+#[inline]
 pub fn is_word_byte(byte: u8) -> bool {
-    static WORD_BYTES: [bool; 256] = word_bytes();
-    WORD_BYTES[usize::from(byte)]
+    is(WORD, byte)
+}
+
+#[inline]
+fn is_space(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t'..=b'\r')
 }
 
 struct Chunk<'a, S> {
@@ -233,7 +152,8 @@ impl<S: Sink> Chunk<'_, S> {
         let byte = self.input[at];
         let next = self.input.get(at + 1).copied();
         match byte {
-            b' ' | b'\t'..=b'\r' => Scan::Ended(at + 1),
+            _ if is_space(byte) => Scan::Ended(at + 1),
+            _ if is(FILLER, byte) && self.sink.is_skimming() => self.filler(at),
             b'a'..=b'z' | b'A'..=b'Z' | b'_' | 0x80.. => self.word(at),
             b'0'..=b'9' => {
                 let end = self.skip(at, |byte| matches!(byte, b'0'..=b'9' | b'.'));
@@ -253,6 +173,49 @@ impl<S: Sink> Chunk<'_, S> {
                 Scan::Ended(at + 1)
             }
         }
+    }
+
+    /// Long lists of numbers are common, and only the last token of such a run matters.
+    #[inline]
+    fn filler(&mut self, start: usize) -> Scan {
+        let (blocks, _) = self.input[start..].as_chunks::<8>();
+        let whole =
+            blocks.iter().take_while(|block| block.iter().fold(true, |all, &byte| all & is(FILLER, byte))).count();
+        let end = self.skip(start + 8 * whole, |byte| is(FILLER, byte));
+        let last = start + self.input[start..end].iter().rposition(|&byte| !is_space(byte)).unwrap_or(0);
+        let digits = self.input[start..=last].iter().rev().take_while(|byte| matches!(byte, b'0'..=b'9' | b'.'));
+        match digits.enumerate().filter(|(_, byte)| byte.is_ascii_digit()).last() {
+            Some((before, _)) if last + 1 == end => {
+                self.short_token(Token::Number(&self.input[last - before..end]), last - before, end)
+            }
+            number => {
+                self.emit(
+                    number.map_or(Token::Symbol(self.input[last]), |(before, _)| {
+                        Token::Number(&self.input[last - before..=last])
+                    }),
+                    last,
+                );
+                Scan::Ended(end)
+            }
+        }
+    }
+
+    /// Whether a parenthesis may be the next token.
+    #[inline]
+    fn may_open(&self, from: usize) -> bool {
+        self.input.get(self.skip(from, is_space)).is_none_or(|next| matches!(next, b'(' | b'-' | b'/'))
+    }
+
+    #[inline]
+    fn name(&mut self, token: Token<'_>, start: usize, end: usize) -> Scan {
+        if let Token::Word(name) | Token::Quoted(name) = token
+            && !self.may_open(end)
+            && self.sink.skips_name(name)
+        {
+            self.lexer.continues = None;
+            return Scan::Ended(end);
+        }
+        self.short_token(token, start, end)
     }
 
     #[inline]
@@ -291,7 +254,7 @@ impl<S: Sink> Chunk<'_, S> {
             }
         }
         let unsure = self.lexer.dialect.encoding == Encoding::Unknown && !word.is_ascii();
-        self.short_token(if unsure { Token::Unreadable } else { Token::Word(word) }, start, end)
+        self.name(if unsure { Token::Unreadable } else { Token::Word(word) }, start, end)
     }
 
     fn quoted(&mut self, start: usize, from: usize, unicode: bool) -> Scan {
@@ -307,7 +270,7 @@ impl<S: Sink> Chunk<'_, S> {
         let raw = &self.input[from..end];
         let name = if doubled { undouble(raw, b'"') } else { raw.into() };
         let name = if unicode { unescape_unicode(&name).map(Cow::Owned) } else { Some(name) };
-        self.short_token(name.as_deref().map_or(Token::Unreadable, Token::Quoted), start, end + 1)
+        self.name(name.as_deref().map_or(Token::Unreadable, Token::Quoted), start, end + 1)
     }
 
     /// `start` is `None` if the string opened in an earlier chunk.
@@ -425,35 +388,4 @@ impl<S: Sink> Chunk<'_, S> {
         }
         Scan::Ended(at)
     }
-}
-
-fn undouble(raw: &[u8], quote: u8) -> Cow<'_, [u8]> {
-    if !raw.contains(&quote) {
-        return raw.into();
-    }
-    let mut second = false;
-    let keep = |byte: &u8| {
-        second = *byte == quote && !second;
-        *byte != quote || second
-    };
-    raw.iter().copied().filter(keep).collect()
-}
-
-/// Decodes the body of `U&"…"`, if its escapes give ASCII: the server's encoding decides the rest.
-fn unescape_unicode(mut raw: &[u8]) -> Option<Vec<u8>> {
-    let mut name = Vec::new();
-    while let Some((&byte, rest)) = raw.split_first() {
-        let (digits, rest) = match (byte, rest) {
-            (b'\\', [b'\\', rest @ ..]) | (..b'\\' | b']'.., rest) => {
-                name.push(byte);
-                raw = rest;
-                continue;
-            }
-            (_, [b'+', rest @ ..]) => rest.split_at_checked(6)?,
-            (_, rest) => rest.split_at_checked(4)?,
-        };
-        name.push(u8::from_str_radix(str::from_utf8(digits).ok()?, 16).ok().filter(u8::is_ascii)?);
-        raw = rest;
-    }
-    Some(name)
 }

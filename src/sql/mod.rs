@@ -5,21 +5,25 @@
 mod analyzer;
 mod arguments;
 mod command;
+mod dialect;
 mod effects;
 mod hashtext;
 mod lexer;
 mod literal;
 mod lock;
+mod memo;
+mod token;
 mod verdict;
 mod vocabulary;
 
 pub use analyzer::{Analyzer, analyze, analyze_routine};
 pub use arguments::Argument;
 pub use command::{setting_effects, setting_names};
+pub use dialect::Dialect;
 pub use effects::Effects;
-pub use lexer::Dialect;
 pub use literal::{decode_hex, hex_of, quote};
 pub use lock::{Action, Call, CallSite, Function, Key, Level, Mode};
+pub use memo::Memo;
 pub use verdict::{Command, Details, Reset, Routine, SettingCall, StatementUse, Verdict};
 pub use vocabulary::{NameHash, Vocabulary, Watch};
 

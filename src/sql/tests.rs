@@ -215,6 +215,26 @@ fn a_routine_is_read_past_its_control_words_and_into_its_strings() {
     assert!(routine("select Claim(1)").mentions.contains(&NameHash::of(b"claim")));
 }
 
+#[test]
+fn a_remembered_start_does_not_hide_what_follows_it() {
+    let (mut memo, vocabulary) = (Memo::default(), vocabulary());
+    let columns = "t.some_column as alias, ".repeat(20);
+    for (end, is_suspect) in [
+        ("1 from lead", false),
+        ("1 from leader", true),
+        ("1 from t", false),
+        ("unknown(1)", true),
+        ("1 from t", false),
+    ] {
+        let verdict = memo.analyze(format!("select {columns}{end}").as_bytes(), Dialect::default(), &vocabulary, 1);
+        assert_eq!(verdict.effects.contains(Effects::LOCKS), is_suspect, "{end}");
+    }
+    let mut newer = vocabulary.clone();
+    newer.watch(b"some_column", &Watch::always(Effects::LOCKS));
+    let verdict = memo.analyze(format!("select {columns}1 from t").as_bytes(), Dialect::default(), &newer, 2);
+    assert!(verdict.effects.contains(Effects::LOCKS));
+}
+
 fn in_pieces(text: &[u8], size: usize, dialect: Dialect, vocabulary: &Vocabulary) -> (Verdict, usize) {
     let (mut analyzer, mut used, mut most_kept) = (Analyzer::new(dialect), 0, 0);
     for end in (size..text.len()).step_by(size) {

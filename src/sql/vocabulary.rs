@@ -237,14 +237,20 @@ impl Vocabulary {
         self.meanings.iter().filter_map(|(name, meaning)| Some((&**name, meaning.watch.as_deref()?)))
     }
 
+    /// False for most names, and never for one that has a meaning.
+    #[inline]
+    pub(super) fn may_know(&self, name: &[u8], utf8: bool) -> bool {
+        let bit = filter_bit(name);
+        self.filter[bit / 64] & (1 << (bit % 64)) != 0 || name.len() > MAX_NAME_LEN || !utf8 && !name.is_ascii()
+    }
+
     #[inline]
     pub(super) fn meaning(&self, name: &mut Name, utf8: bool) -> Option<&Meaning> {
+        if !self.may_know(name.bytes(), utf8) {
+            return None;
+        }
         if !utf8 && !name.bytes().is_ascii() {
             return Some(&self.non_ascii);
-        }
-        let bit = filter_bit(name.bytes());
-        if self.filter[bit / 64] & (1 << (bit % 64)) == 0 {
-            return None;
         }
         self.meanings.get(name.folded())
     }

@@ -3,14 +3,11 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
-
 use super::ending::Ending;
 use super::{Phase, Relay, Step, context};
 use crate::clock::Moment;
-use crate::pool::{EventKind, Lease, LockEvent, Order};
-use crate::session::{self, Event, Failure, Pins, Vars};
-use crate::sql::{Call, Key};
+use crate::pool::Lease;
+use crate::session::{self, Failure, Pins, Vars};
 use crate::stats::Count;
 use crate::wire::{Report, sqlstate};
 
@@ -150,47 +147,6 @@ impl Relay {
         }
     }
 
-    /// Serves the cancel requests that have come.
-    #[cold]
-    pub(super) fn cancel(&mut self, step: &mut Step<'_, '_>) -> Result<(), Ending> {
-        let is_running = match &self.phase {
-            // The statement that it is meant for has not been sent yet.
-            Phase::Attached(lease)
-                if !lease.backend.link.serves_request() && self.has_input && !self.connection.unread().is_empty() =>
-            {
-                return Ok(());
-            }
-            Phase::Attached(lease) => lease.backend.link.serves_request(),
-            Phase::Free | Phase::Keeping(_) => false,
-            Phase::Parked(_) | Phase::Roomless(_) | Phase::Queued => {
-                self.refuse(Report::error(sqlstate::QUERY_CANCELED, "canceling statement due to user request"), step)?;
-                step.cx.waker().wake_by_ref();
-                false
-            }
-        };
-        let requests = std::mem::take(&mut self.rare().cancels);
-        if is_running {
-            self.cancel_backend(requests);
-        }
-        Ok(())
-    }
-
-    /// `requests` are released when the server has the cancel.
-    pub(super) fn cancel_backend(&self, requests: Vec<oneshot::Sender<()>>) {
-        let Phase::Attached(lease) = &self.phase else { return };
-        let (member, client, dialer) = (lease.member.clone(), self.client.clone(), self.plan.terms.dialer.clone());
-        member.activity.cancels.fetch_add(1, Ordering::AcqRel);
-        self.plan.terms.dialer.threads.spawn(async move {
-            if let Err(error) = member.key.send(&dialer).await {
-                tracing::warn!("{member} cancel request closing because: {error}");
-                member.retire("a cancel may still be on its way to it");
-            }
-            member.activity.cancels.fetch_sub(1, Ordering::AcqRel);
-            client.order(Order::Refresh);
-            drop(requests);
-        });
-    }
-
     /// `Ok` if the client can go on with another backend.
     #[cold]
     pub(super) fn fail(&mut self, failure: Failure, now: Moment) -> Result<(), Ending> {
@@ -217,82 +173,5 @@ impl Relay {
             self.queue(flavor, now);
         }
         Ok(())
-    }
-
-    pub(super) fn event(&self, kind: EventKind, detail: String) -> LockEvent {
-        let pid = if let Phase::Attached(lease) = &self.phase { Some(lease.member.pid()) } else { None };
-        LockEvent { pid, ..LockEvent::by(kind, &self.client, detail) }
-    }
-
-    fn report(&mut self, event: Event) {
-        let about = |event: LockEvent, call: Option<Call>| {
-            call.iter().fold(event, |event, call| event.about(call.key, call.name.as_deref()))
-        };
-        let event = match event {
-            Event::CallEnded => {
-                return self.claim.iter_mut().for_each(|claim| (claim.turn, claim.timeout) = (None, None));
-            }
-            Event::ProbeFailed(error) => {
-                return tracing::warn!(
-                    "{} stays pinned, because its backend could not be probed: {error}",
-                    **self.client
-                );
-            }
-            Event::WrongUnlock(call) => {
-                let detail = format!(
-                    "the client does not hold the lock that it tried to release; {}",
-                    self.describe_holder(call.key)
-                );
-                about(self.event(EventKind::WrongUnlock, detail), Some(call))
-            }
-            Event::Deadlock(call) => {
-                let key = call.as_ref().and_then(|call| call.key);
-                let detail = format!(
-                    "the server broke a deadlock by failing this client's call, which it made while it held {}; {}",
-                    self.describe_held(),
-                    self.describe_holder(key)
-                );
-                about(self.event(EventKind::Deadlock, detail), call)
-            }
-            Event::Collision { key, names: [first, second] } => {
-                let detail = format!(
-                    "the names \"{}\" and \"{}\" have the same key, and so are one lock",
-                    String::from_utf8_lossy(&first),
-                    String::from_utf8_lossy(&second)
-                );
-                self.event(EventKind::Collision, detail).about(Some(key), Some(&second))
-            }
-        };
-        self.client.database.pooler.events.record(event);
-    }
-
-    pub(super) fn describe_held(&self) -> String {
-        const SHOWN: usize = 8;
-        let Phase::Attached(lease) = &self.phase else { return String::new() };
-        let holdings = lease.member.holdings.lock();
-        let mut locks: Vec<String> =
-            holdings.notes().filter(|note| note.confirmed).take(SHOWN + 1).map(ToString::to_string).collect();
-        locks.iter_mut().skip(SHOWN).for_each(|more| *more = "more".into());
-        if locks.is_empty() { "locks".into() } else { locks.join(", ") }
-    }
-
-    fn describe_holder(&self, key: Option<Key>) -> String {
-        let (Some(key), Phase::Attached(own)) = (key, &self.phase) else {
-            return "SHOW LOCKS lists the holders".into();
-        };
-        let holds = |member: &&std::sync::Arc<crate::pool::Member>| {
-            member.id != own.member.id
-                && member.holdings.lock().notes().any(|note| note.confirmed && note.key == Some(key))
-        };
-        let members = self.client.database.pooler.members_at(&own.site);
-        match members
-            .iter()
-            .filter(|member| member.pins().contains(Pins::LOCK))
-            .find(holds)
-            .and_then(|member| member.client())
-        {
-            Some(id) => format!("its holder is {}", self.client.database.pooler.describe_client(id)),
-            None => "no other client of this lockkeeper holds it".into(),
-        }
     }
 }

@@ -3,8 +3,10 @@
 //! A short query costs two reads and two writes, and no allocation. Buffers belong to the thread.
 
 mod alarm;
+mod cancelling;
 mod ending;
 mod holding;
+mod incidents;
 mod seeking;
 mod timeouts;
 
