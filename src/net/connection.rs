@@ -120,7 +120,7 @@ impl Connection {
         if len == 0 {
             return Ok(());
         }
-        self.unconfirmed = self.unconfirmed.saturating_add(len as u32);
+        self.note_written(len);
         let stream = Pin::new(&mut self.stream);
         let written = match (&head[..], tail) {
             _ if self.outbox.is_some() => Poll::Pending,
@@ -137,6 +137,11 @@ impl Connection {
         };
         head.clear();
         result
+    }
+
+    #[inline]
+    pub(super) fn note_written(&mut self, len: usize) {
+        self.unconfirmed = self.unconfirmed.saturating_add(len as u32);
     }
 
     #[cold]

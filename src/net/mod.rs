@@ -6,6 +6,7 @@ mod dns;
 mod listener;
 mod options;
 mod socket;
+mod splice;
 mod stream;
 
 pub use address::Address;
@@ -13,4 +14,5 @@ pub use connection::{Connection, Input};
 pub use dns::Resolver;
 pub use listener::{Acceptor, Listener};
 pub use socket::Socket;
+pub use splice::Splicer;
 pub use stream::Stream;

@@ -12,6 +12,7 @@ use crate::session::{Departure, Pins};
 use crate::wire::{Report, sqlstate};
 
 const TERMINATE: &[u8] = b"X\0\0\0\x04";
+pub const VANISHED: &str = "client unexpected eof";
 const GOODBYE: &str = "client close request";
 /// How often the server is asked whether a departed client's statement is waiting for a lock.
 const LOCK_WAIT_CHECK: Duration = Duration::from_millis(250);

@@ -19,12 +19,12 @@ use std::task::{Context, Poll};
 use tokio::sync::oneshot;
 
 use self::alarm::Alarm;
-use self::ending::Ending;
+use self::ending::{Ending, VANISHED};
 use self::seeking::Claim;
 use super::accept::Load;
 use crate::clock::Moment;
 use crate::config::PoolMode;
-use crate::net::{Connection, Input};
+use crate::net::{Connection, Splicer};
 use crate::pool::{Greeting, Lease, Order, Plan, Registered, Room, Site, Turn};
 use crate::session::{self, Actions, Examined, Failure, Session, Stop, Vars};
 use crate::stats::Count;
@@ -41,10 +41,11 @@ const ROUNDS: usize = 8;
 struct Scratch {
     input: Box<[u8]>,
     actions: Actions,
+    splicer: Splicer,
 }
 
 thread_local! {
-    static SCRATCH: RefCell<Scratch> = RefCell::new(Scratch { input: vec![0; READ_LEN].into(), actions: Actions::default() });
+    static SCRATCH: RefCell<Scratch> = RefCell::new(Scratch { input: vec![0; READ_LEN].into(), actions: Actions::default(), splicer: Splicer::default() });
 }
 
 type Waiting<T> = Pin<Box<dyn Future<Output = T> + Send>>;
@@ -153,7 +154,7 @@ impl Relay {
 
     #[inline]
     fn poll(&mut self, cx: &mut Context<'_>, scratch: &mut Scratch) -> Result<(), Ending> {
-        let Scratch { input, actions } = scratch;
+        let Scratch { input, actions, splicer } = scratch;
         // A task that ended or panicked may have left these.
         actions.clear();
         let step = &mut Step { cx, actions, now: Moment::now() };
@@ -166,7 +167,7 @@ impl Relay {
                 orders.into_iter().try_for_each(|order| self.obey(order, step))?;
             }
             self.poll_admission(step);
-            let has_moved = self.pump_client(step, input)? | self.pump_backend(step, input)?;
+            let has_moved = self.pump_client(step, input)? | self.pump_backend(step, input, splicer)?;
             if self.rare.is_some() {
                 self.attend_to_rare(step)?;
             }
@@ -215,7 +216,7 @@ impl Relay {
     #[inline]
     fn pump_client(&mut self, step: &mut Step<'_, '_>, scratch: &mut [u8]) -> Result<bool, Ending> {
         if let Poll::Ready(Err(_)) = self.connection.poll_flush(step.cx) {
-            self.note_gone("client unexpected eof", step.now);
+            self.note_gone(VANISHED, step.now);
         }
         let can_take = self.can_take_input();
         let input = if can_take && self.has_input {
@@ -227,7 +228,7 @@ impl Relay {
                 Poll::Pending => return Ok(false),
                 Poll::Ready(Ok(input)) => input,
                 Poll::Ready(Err(_)) => {
-                    self.note_gone("client unexpected eof", step.now);
+                    self.note_gone(VANISHED, step.now);
                     return Ok(true);
                 }
             }
@@ -278,7 +279,12 @@ impl Relay {
 
     /// Says whether anything happened.
     #[inline]
-    fn pump_backend(&mut self, step: &mut Step<'_, '_>, scratch: &mut [u8]) -> Result<bool, Ending> {
+    fn pump_backend(
+        &mut self,
+        step: &mut Step<'_, '_>,
+        scratch: &mut [u8],
+        splicer: &mut Splicer,
+    ) -> Result<bool, Ending> {
         let Phase::Attached(lease) = &mut self.phase else { return Ok(false) };
         let Lease { backend, site, .. } = &mut **lease;
         if backend.connection.backlog().is_some() && backend.connection.poll_flush(step.cx).is_ready() {
@@ -289,7 +295,17 @@ impl Relay {
         if self.connection.backlog().is_some() {
             return Ok(false);
         }
-        let input: Input<'_> = match backend.connection.poll_input(step.cx, scratch) {
+        if let (len @ 1.., result) =
+            splicer.relay(&mut backend.connection, &mut self.connection, backend.link.unread_reply(), step.cx, scratch)
+        {
+            backend.link.note_reply_passed(len);
+            self.plan.pool.database.counters().add(Count::BytesSent, len as u64);
+            result.unwrap_or_else(|_| self.note_gone(VANISHED, step.now));
+            self.note_activity(step);
+            self.forward(step, &[]);
+            return Ok(true);
+        }
+        let input = match backend.connection.poll_input(step.cx, scratch) {
             Poll::Pending => return Ok(false),
             Poll::Ready(Ok(input)) => input,
             Poll::Ready(Err(error)) => {
@@ -321,7 +337,7 @@ impl Relay {
     #[inline]
     fn reply(&mut self, step: &mut Step<'_, '_>, run: &[u8]) {
         if self.connection.write(step.cx, &mut step.actions.to_client, run).is_err() {
-            self.note_gone("client unexpected eof", step.now);
+            self.note_gone(VANISHED, step.now);
         }
     }
 

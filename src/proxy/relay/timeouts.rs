@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::ending::Ending;
+use super::ending::{Ending, VANISHED};
 use super::{Phase, READ_AHEAD, Relay, Step};
 use crate::clock::Moment;
 use crate::config::Limits;
@@ -197,7 +197,7 @@ impl Relay {
             self.connection.excuse_stall(stall_timeout);
         }
         if self.connection.unread().len() >= READ_AHEAD && self.connection.stream.socket().has_hung_up() {
-            self.note_gone("client unexpected eof", now);
+            self.note_gone(VANISHED, now);
         }
         let Phase::Attached(lease) = &mut self.phase else { return Ok(()) };
         if lease.backend.connection.may_be_stalled() {
