@@ -7,7 +7,7 @@ metadata:
   name: lockkeeper
 stringData:
   lockkeeper.toml: |
-    http_listen = "0.0.0.0:9127"
+    http_listen = "0.0.0.0:9432"
     admin_users = ["app"]
 
     [databases.app]
@@ -106,7 +106,7 @@ spec:
             - name: postgres
               containerPort: 6432
             - name: http
-              containerPort: 9127
+              containerPort: 9432
           readinessProbe:
             httpGet: { path: /readyz, port: http }
             periodSeconds: 2

@@ -166,14 +166,15 @@ pub fn routes_query(routines: &[u32], relations: &[u32]) -> String {
             routes.push(format!(
                 "SELECT 'routine', found[1]::oid, {kind}, {owner}, {when}, {}, {key}, \
                  CASE WHEN found[1]::oid = 'set_config'::regproc THEN concat({trees}) END \
-                 FROM {catalog}, regexp_matches(concat({trees}), 'funcid ({builtins}) ', 'g') found WHERE {has_tree}",
+                 FROM {catalog}, regexp_matches(concat({trees}), 'funcid ({builtins}) ', 'g') found \
+                 WHERE {key} >= {FIRST_USER_OID} AND ({has_tree})",
                 class_of(catalog)
             ));
         }
         for [catalog, key, kind, owner, functions] in CALLERS {
             routes.push(format!(
                 "SELECT 'routine', called, {kind}, {owner}, 'always', {}, {key}, NULL \
-                 FROM {catalog}, unnest({functions}::oid[]) called WHERE called = ANY ({routine_oids})",
+                 FROM {catalog}, unnest({functions}::oid[]) called WHERE {key} >= {FIRST_USER_OID} AND called = ANY ({routine_oids})",
                 class_of(catalog)
             ));
         }

@@ -28,7 +28,7 @@ impl fmt::Display for Kind {
             Self::Flag => f.write_str("true or false (1 or 0)"),
             Self::Number(what) => f.write_str(what),
             Self::Keyword(words) => write!(f, "one of {}", words.join(", ")),
-            Self::Address => f.write_str("an IP address and port, such as 127.0.0.1:9127"),
+            Self::Address => f.write_str("an IP address and port, such as 127.0.0.1:9432"),
             Self::Text => f.write_str("a string"),
             Self::Path => f.write_str("a path"),
             Self::List => f.write_str("a list of strings"),

@@ -67,8 +67,7 @@ impl Pool {
 
     /// An idle backend that suits, if there is one.
     pub(super) fn borrow_idle(&self, suits: impl Fn(&Lease) -> bool) -> Option<Box<Lease>> {
-        let is_ordinary =
-            |lease: &Lease| lease.flavor.as_ref().is_none_or(|flavor| flavor.get(b"replication").is_none());
+        let is_ordinary = |lease: &Lease| !opening::is_replication(lease.flavor.as_ref());
         self.ledger.lock().lent = Some(Moment::now());
         let mut found = false;
         let lease = self

@@ -110,7 +110,11 @@ pub(super) async fn connect(
         if let ConnectError::Refused(report) = &error {
             tracing::warn!("{label} server login failed: {} {report}", report.severity.name());
         }
-        tracing::warn!("{label} closing because: {error} (age=0s)");
+        let is_refused_replica = !error.is_passing() && is_replication(flavor);
+        tracing::warn!(
+            "{label} closing because: {} (age=0s)",
+            if is_refused_replica { "login failed".into() } else { error.to_string() }
+        );
         failure = error;
         failure.is_passing() && !failure.is_server_full()
     };
@@ -140,6 +144,10 @@ pub(super) async fn connect(
         }
     }
     Err(failure)
+}
+
+pub(super) fn is_replication(flavor: Option<&Vars>) -> bool {
+    flavor.is_some_and(|flavor| flavor.get(b"replication").is_some())
 }
 
 fn new_lease(backend: Backend, seat: Seat, terms: &Terms, flavor: Option<Vars>) -> Box<Lease> {
@@ -179,7 +187,7 @@ fn new_lease(backend: Backend, seat: Seat, terms: &Terms, flavor: Option<Vars>) 
 
 /// All that must happen before a client's first statement.
 async fn prepare(mut lease: Box<Lease>, terms: &Terms) -> Result<Box<Lease>, (ConnectError, Option<Seat>)> {
-    if lease.flavor.as_ref().is_some_and(|flavor| flavor.get(b"replication").is_some()) {
+    if is_replication(lease.flavor.as_ref()) {
         return Ok(lease);
     }
     let initialize = async {

@@ -95,7 +95,8 @@ pub fn tend(pool: &Arc<Pool>, site: &Arc<Site>, activity: Activity, now: Moment)
     {
         return;
     }
-    let may_open = now >= check_due + PATIENCE && (schedule.needs_sweep() || !schedule.is_expired) || is_reading_due;
+    let is_urgent = now >= check_due + PATIENCE && (schedule.needs_sweep() || !schedule.is_expired) || is_reading_due;
+    let may_open = is_urgent && pool.outage().is_none();
     let pool = pool.clone();
     tokio::spawn(async move {
         let waited = async { tokio::time::timeout(PERIOD / 4, pool.stand_in_line(None, !may_open)).await.ok()?.ok() };

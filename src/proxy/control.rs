@@ -1,5 +1,6 @@
 //! What an operator can do to the running proxy, by console or by signal.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -42,8 +43,24 @@ impl Proxy {
         result.inspect(|()| tracing::info!("the configuration was reloaded"))
     }
 
-    pub fn set(&self, key: &str, value: &str) -> Result<(), ReloadError> {
-        self.configure(|running| Ok(running.set(key, value)?))
+    /// A key and its certificate can only be set one after the other. If one does not fit the other
+    /// yet, it waits for the next `set`, and this returns the reason.
+    pub fn set(&self, key: &str, value: &str) -> Result<Option<String>, ReloadError> {
+        let waiting = self.half_pair.lock().take();
+        let result = self.configure(|running| {
+            let config = waiting.iter().try_fold(running.clone(), |config, (key, value)| config.set(key, value))?;
+            Ok(config.set(key, value)?)
+        });
+        let is_half = ["_tls_key_file", "_tls_cert_file"].iter().any(|end| key.to_ascii_lowercase().ends_with(end));
+        match result {
+            Err(ReloadError::Setup(SetupError::Tls(error)))
+                if is_half && waiting.is_none() && Path::new(value).is_file() =>
+            {
+                *self.half_pair.lock() = Some((key.into(), value.into()));
+                Ok(Some(format!("{key} takes effect only if the next SET completes the pair: {error}")))
+            }
+            other => other.map(|()| None),
+        }
     }
 
     fn configure(&self, change: impl FnOnce(&Config) -> Result<Config, SetupError>) -> Result<(), ReloadError> {
@@ -197,7 +214,7 @@ impl Proxy {
         };
         self.wait("the shutdown", None, |_| true, is_done).await;
         self.pooler.shut_down(Shutdown::Immediate);
-        self.end_clients(None, "server shutting down").await;
+        self.end_clients(None, "database removed: server shutting down").await;
         self.listeners.iter().for_each(|listener| listener.close());
     }
 }

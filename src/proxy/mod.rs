@@ -41,6 +41,8 @@ pub struct Proxy {
     logging: Logging,
     /// One change of configuration at a time.
     configuring: Mutex<()>,
+    /// A `SET` of a key or a certificate that waits for the other.
+    half_pair: Mutex<Option<(String, String)>>,
     stopping: tokio_util::sync::CancellationToken,
 }
 
@@ -53,9 +55,19 @@ impl Proxy {
         logging: Logging,
         console: fn(Arc<Proxy>, Visitor),
     ) -> Arc<Proxy> {
-        let (logins, peers, configuring, stopping) = Default::default();
-        let proxy =
-            Arc::new(Proxy { pooler, listeners, logins, peers, console, source, logging, configuring, stopping });
+        let (logins, peers, configuring, half_pair, stopping) = Default::default();
+        let proxy = Arc::new(Proxy {
+            pooler,
+            listeners,
+            logins,
+            peers,
+            console,
+            source,
+            logging,
+            configuring,
+            half_pair,
+            stopping,
+        });
         accept::start(&proxy);
         proxy
     }

@@ -87,10 +87,11 @@ impl Cache {
         Some((cached.name, &cached.statement))
     }
 
-    /// An older copy wins, since it may have a plan. The least recently used make room.
-    pub fn insert(&mut self, statement: Arc<Statement>, name: ServerName, max_count: usize) {
+    /// An older copy wins, since it may have a plan, and then this returns false. The least recently used make room.
+    pub fn insert(&mut self, statement: Arc<Statement>, name: ServerName, max_count: usize) -> bool {
         if self.name_of(&statement).is_some() {
-            return self.unwanted.push(name.bytes().into());
+            self.unwanted.push(name.bytes().into());
+            return false;
         }
         while (self.named.len() >= max_count || self.bytes > MAX_BYTES)
             && let Some(oldest) = self.named.values().min_by_key(|cached| cached.used)
@@ -100,6 +101,7 @@ impl Cache {
         }
         self.bytes += statement.cost();
         self.named.insert(address(&statement), Cached { name, statement, used: self.uses });
+        true
     }
 
     fn remove(&mut self, statement: &Arc<Statement>) -> Option<ServerName> {

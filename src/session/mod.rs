@@ -113,6 +113,8 @@ pub enum Event {
         names: [Box<[u8]>; 2],
     },
     ProbeFailed(Report),
+    /// The client prepared a second statement by this name, and gets the server's error.
+    NameTaken(Box<[u8]>),
 }
 
 /// Why the two can go no further together.

@@ -8,7 +8,7 @@ use super::outgoing::Outgoing;
 use super::requests::{Audience, Change, Description, Kind, Purpose};
 use super::settings::assignments;
 use super::statement::{Entry, Held, Shape, Statement};
-use super::{Context, Link, Pins, Session};
+use super::{Context, Event, Link, Pins, Session};
 use crate::sql::{Details, Effects, StatementUse};
 use crate::stats::Count;
 use crate::wire::request::{CLOSE, DESCRIBE, NO_TYPES, PARSE, Parse, STATEMENT};
@@ -29,6 +29,7 @@ pub struct Naming<'a, 'b> {
     pub session: &'a mut Session,
     pub server: &'a mut Outgoing<'b>,
     pub cx: &'a Context<'a>,
+    pub events: &'a mut Vec<Event>,
 }
 
 pub fn is_reserved(name: &[u8]) -> bool {
@@ -131,7 +132,6 @@ impl Naming<'_, '_> {
         describe(server, name, &statement, server_name);
         set(server, changes.iter().map(|&(name, _)| (name, reported.get(name))).collect());
         self.cx.counters.add(Count::StatementReplays, 1);
-        self.cx.counters.add(Count::ServerParses, 1);
         self.hold()
     }
 
@@ -156,6 +156,7 @@ impl Naming<'_, '_> {
             return self.refuse(Report::error(sqlstate::RESERVED_NAME, message));
         }
         if is_taken {
+            self.events.push(Event::NameTaken(name.into()));
             // With the name taken on the backend too, the server gives its own error.
             self.lend(name, false, Audience::ClientOnError);
             self.server.link.flow.push(Kind::Extended, Audience::Client, Purpose::None);
@@ -200,10 +201,7 @@ impl Naming<'_, '_> {
                 let bytes = server_name.as_ref().map_or(name, ServerName::bytes);
                 put_frame(server.out.buffer(), PARSE, &[bytes, b"\0", parse.definition]);
                 describe(server, name, &statement, server_name);
-                if server_name.is_some() {
-                    self.cx.counters.add(Count::ClientParses, 1);
-                    self.cx.counters.add(Count::ServerParses, 1);
-                }
+                self.cx.counters.add(Count::ClientParses, server_name.is_some().into());
                 return Route::Replaced;
             }
         }
@@ -242,8 +240,8 @@ impl Naming<'_, '_> {
             if is_carried && !name.is_empty() && !is_reserved(name) {
                 let runs =
                     details.statements.iter().any(|(usage, other)| *usage == StatementUse::Execute && other == name);
-                let (session, cx) = (&mut *self.session, self.cx);
-                self.server.ahead(|server, audience| Naming { session, server, cx }.lend(name, runs, audience));
+                let (session, cx, events) = (&mut *self.session, self.cx, &mut *self.events);
+                self.server.ahead(|server, audience| Naming { session, server, cx, events }.lend(name, runs, audience));
             }
         }
     }
@@ -310,5 +308,6 @@ pub fn confirm_shape(
     if let Some(entry) = session.statements().get(&name).filter(|entry| Arc::ptr_eq(&entry.statement, &statement)) {
         entry.statement = Held::new(shared.clone());
     }
-    link.cache.insert(shared, server_name, cx.policy.max_prepared_statements.max(1));
+    let is_new = link.cache.insert(shared, server_name, cx.policy.max_prepared_statements.max(1));
+    cx.counters.add(Count::ServerParses, is_new.into());
 }

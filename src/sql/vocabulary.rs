@@ -185,6 +185,8 @@ impl Default for Vocabulary {
         for (name, function) in Function::ALL {
             vocabulary.entry(name.as_bytes()).builtin = Builtin::Lock(function);
         }
+        // Its rule calls `set_config`.
+        vocabulary.watch(b"pg_settings", &Watch { on_write: Effects::LISTED_SETTINGS, ..Watch::default() });
         vocabulary.entry(b"set_config").builtin = Builtin::SetConfig;
         vocabulary
     }

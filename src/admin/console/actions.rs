@@ -18,7 +18,10 @@ pub async fn run(proxy: &Proxy, action: &Action, out: &mut BytesMut) -> Result<(
     let pooler = &proxy.pooler;
     let scope = |name: &Option<String>| name.as_deref().map(|name| database(pooler, name)).transpose();
     match action {
-        Action::Set { key, value } => proxy.set(key, value).map_err(|error| refusal(format!("SET failed: {error}")))?,
+        Action::Set { key, value } => {
+            let pending = proxy.set(key, value).map_err(|error| refusal(format!("SET failed: {error}")))?;
+            pending.inspect(|reason| Report::notice(reason).put(out));
+        }
         Action::Reload => proxy.reload().map_err(|error| {
             Report::error(CONFIG_FILE_ERROR, format!("RELOAD failed, see logs for additional details: {error}"))
                 .with_hint("The running settings stay.")

@@ -14,8 +14,8 @@ use crate::tls;
 use crate::wire::request::PASSWORD;
 use crate::wire::{CodecError, Cursor, Frame, Frames, Report, put, sqlstate};
 
-/// PostgreSQL's own limit on a password message.
-const FRAMES: Frames = Frames { max_len: 65_535 };
+/// Twice the longest password that PostgreSQL takes.
+const FRAMES: Frames = Frames { max_len: 128 << 10 };
 
 fn denied(message: String) -> CodecError {
     Report::fatal(sqlstate::INVALID_AUTHORIZATION, message).into()

@@ -218,11 +218,9 @@ impl Login<'_> {
                     .await
                     .map(|greeting| (Destination::Relay(plan, greeting.clone()), greeting));
             }
-            let lease = plan
-                .pool
-                .borrow(Some(requested))
-                .await
-                .map_err(|error| Report::fatal(&error.code, format!("login failed: {error}")))?;
+            let lease = plan.pool.borrow(Some(requested)).await.map_err(|error| {
+                Report::fatal(&error.code, "login failed").with_hint(format!("The server said: {error}"))
+            })?;
             let origin = Origin { parameters: lease.backend.link.parameters().clone(), ..Origin::default() };
             Ok((Destination::Replication(lease), Greeting::new(origin, None)))
         };

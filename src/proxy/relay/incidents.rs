@@ -27,6 +27,16 @@ impl Relay {
                     **self.client
                 );
             }
+            Event::NameTaken(name) => {
+                if self.plan.terms.setup.settings().log_pooler_errors {
+                    tracing::info!(
+                        "{} prepared statement '{}' was already prepared",
+                        **self.client,
+                        name.escape_ascii()
+                    );
+                }
+                return;
+            }
             Event::WrongUnlock(call) => {
                 let detail = format!(
                     "the client does not hold the lock that it tried to release; {}",

@@ -185,7 +185,7 @@ impl<'a> Sender<'a> {
 
     #[inline]
     fn naming(&mut self) -> Naming<'_, 'a> {
-        Naming { session: self.session, server: &mut self.server, cx: self.cx }
+        Naming { session: self.session, server: &mut self.server, cx: self.cx, events: self.events }
     }
 
     fn dialect(&self) -> Dialect {
