@@ -65,7 +65,7 @@ fn compare(stage: &Stage, options: &Options, chosen: &[workloads::Workload]) -> 
     for (index, workload) in chosen.iter().enumerate() {
         for size in workload.sizes() {
             eprintln!("[{}/{}] {}, {}", index + 1, chosen.len(), workload.name, workload.describe(size));
-            let cells = rounds::interleave(&poolers, options.rounds, |pooler| {
+            let cells = rounds::interleave(&poolers, workload.rounds(options.rounds), |pooler| {
                 workload.measure(stage, pooler, size, options.seconds)
             });
             let row = Row { workload, size, cells };

@@ -71,7 +71,8 @@ impl Stage {
 fn self_signed() -> (String, String) {
     let folder = Scratch::create();
     let arguments = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=localhost \
-        -addext subjectAltName=DNS:localhost -addext basicConstraints=critical,CA:FALSE -keyout key -out certificate";
+        -addext subjectAltName=DNS:localhost,IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE \
+        -keyout key -out certificate";
     rig::output_of(Command::new("openssl").args(arguments.split(' ')).current_dir(folder.path())).expect("openssl");
     (folder.read("certificate"), folder.read("key"))
 }

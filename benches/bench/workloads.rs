@@ -95,6 +95,11 @@ impl Workload {
         }
     }
 
+    /// Memory does not drift with the machine's load, so it is measured once.
+    pub fn rounds(&self, wanted: u32) -> u32 {
+        if matches!(self.measure, Measure::Memory(_)) { 1 } else { wanted }
+    }
+
     pub fn measure(&self, stage: &Stage, pooler: &Pooler, size: usize, length: Duration) -> Outcome<Figure> {
         Ok(match self.measure {
             Measure::Cpu(load) => load(size).run(stage, pooler, length)?.cpu(),

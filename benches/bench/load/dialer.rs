@@ -46,7 +46,7 @@ impl Dialer {
             self.scram.prove(&mut connection).await?;
         }
         connection.read_until(b'Z').await?;
-        if self.needs.tls {
+        if self.needs.tls && client == 0 {
             connection.ask(&query("select ssl from pg_stat_ssl where pid = pg_backend_pid()")).await?.is("t")?;
         }
         Ok(connection)
@@ -67,6 +67,7 @@ impl Dialer {
 fn trusting(certificate: &str) -> TlsConnector {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(certificate.as_bytes()).expect("PEM")).expect("a certificate");
+    #[allow(deprecated, reason = "ring is the only provider that is built")]
     let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
     let builder = builder.with_safe_default_protocol_versions().expect("TLS versions");
     TlsConnector::from(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()))

@@ -16,7 +16,7 @@ use tokio::task::{JoinSet, LocalSet};
 pub use script::{Protocol, Script};
 
 use crate::machine::cpu_time;
-use crate::poolers::{Needs, Pooler};
+use crate::poolers::{Needs, POOL_SIZE, Pooler};
 use crate::rounds::{Figure, percentile};
 use crate::{Outcome, Stage};
 use dialer::Dialer;
@@ -62,7 +62,9 @@ impl Load {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
         LocalSet::new().block_on(&runtime, async {
             let logins = (0..self.clients).map(|number| Actor::enter(play.clone(), number));
-            let actors = together(logins, PATIENCE * 3).await?;
+            let mut actors = together(logins, PATIENCE * 3).await?;
+            let filling = fill_pool(&mut actors[..self.clients.min(POOL_SIZE)]);
+            tokio::time::timeout(PATIENCE, filling).await.map_err(|_| "stalls: the pool does not fill")??;
             let (actors, _) = perform(actors, length / 4).await?;
             let before = cpu_time(proxy.pid());
             let (_still_connected, latencies) = perform(actors, length).await?;
@@ -71,6 +73,16 @@ impl Load {
             Ok(Sample { cpu, latencies, lost_locks: play.lost_locks() })
         })
     }
+}
+
+/// Opens the backends now, since a pooler that grows its pool slowly would be charged for it later.
+async fn fill_pool(actors: &mut [Actor]) -> Outcome<()> {
+    for sql in ["begin; select 1", "commit"] {
+        for actor in actors.iter_mut() {
+            actor.run(sql).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Every client runs at least one transaction and finishes its last, so that none is counted in part.

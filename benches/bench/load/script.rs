@@ -100,6 +100,10 @@ impl Actor {
         Ok(Actor { play: play.clone(), number, connection })
     }
 
+    pub async fn run(&mut self, sql: &str) -> Outcome<()> {
+        self.connection.ask(&query(sql)).await.map(drop)
+    }
+
     pub async fn transact(&mut self) -> Outcome<()> {
         let Actor { play, number, connection } = self;
         let constant = &play.constant;

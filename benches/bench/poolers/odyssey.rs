@@ -8,6 +8,8 @@ use crate::stage::{DATABASE, Stage, USER};
 pub fn configure(launch: Launch, stage: &Stage, needs: Needs) -> Launch {
     let (server, workers, tls) = (stage.port(), needs.workers, needs.tls_mode());
     let files = if needs.tls { "tls_cert_file \"{folder}/tls.crt\"\n  tls_key_file \"{folder}/tls.key\"" } else { "" };
+    // Its `require` verifies the server's certificate.
+    let authority = if needs.tls { "tls_ca_file \"{folder}/tls.crt\"" } else { "" };
     let authentication =
         if needs.scram { format!("\"scram-sha-256\"\n    password \"{}\"", stage.verifier) } else { "\"none\"".into() };
     let route = |name| {
@@ -45,6 +47,7 @@ storage "server" {{
   host "127.0.0.1"
   port {server}
   tls "{tls}"
+  {authority}
 }}
 {routes}"#
     );

@@ -78,7 +78,7 @@ impl Row<'_> {
     /// The best peer's figure over lockkeeper's.
     fn advantage(&self) -> Option<f64> {
         let best = (1..self.cells.len()).filter_map(|peer| self.value(peer)).reduce(f64::min)?;
-        Some(best / self.value(0)?).filter(|ratio| ratio.is_finite())
+        Some(best / self.value(0)?).filter(|ratio| ratio.is_normal())
     }
 
     /// The length of a pooler's bar, where the row's longest is 1.

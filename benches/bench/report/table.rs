@@ -20,7 +20,10 @@ pub fn preamble(options: &Options) {
     let postgres = rig::output_of(rig::program("postgres").arg("--version")).expect("run postgres");
     let versions: Vec<_> = options.poolers().iter().map(Pooler::version).collect();
     println!("# Benchmark\n\n- {}\n- {postgres}\n- {}", machine::describe(), versions.join("\n- "));
-    println!("- Rounds: {}, of {:?} each; figures are medians", options.rounds, options.seconds);
+    println!(
+        "- Rounds: {}, of {:?} each; times are medians, and memory is measured once",
+        options.rounds, options.seconds
+    );
 }
 
 pub fn header(names: &[&str]) {
