@@ -73,8 +73,7 @@ pub fn step(dice: &mut Dice) -> Vec<u8> {
         31..33 => execute_portal(portal, dice.pick(&[0, 1])),
         33 => [describe_statement(name), close_portal(portal)].concat(),
         34 => flush(),
-        // PostgreSQL 18 loses track of its own transaction after a FunctionCall in an unsynced batch.
-        35 => [sync(), function_call(dice.pick(&[2880, 2884]), &["1"])].concat(),
+        35 => function_call(dice.pick(&[2880, 2884]), &["1"]),
         36 => [query("copy early from stdin"), copy_data(dice.pick(&["1\n", "x\n"])), copy_done()].concat(),
         // Too long to be read whole.
         37 => query(format!("/* {} */ {sql}", "x".repeat(65_500 + dice.below(100)))),
