@@ -7,10 +7,12 @@ mod requests;
 mod scram;
 mod script;
 
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use rig::PATIENCE;
+use rig::frontend::query;
 use tokio::task::{JoinSet, LocalSet};
 
 pub use script::{Protocol, Script};
@@ -21,6 +23,8 @@ use crate::rounds::{Figure, percentile};
 use crate::{Outcome, Stage};
 use dialer::Dialer;
 use script::{Actor, Play};
+
+const FILLING_PASSES: usize = 25;
 
 pub struct Load {
     pub clients: usize,
@@ -77,9 +81,18 @@ impl Load {
 
 /// Opens the backends now, since a pooler that grows its pool slowly would be charged for it later.
 async fn fill_pool(actors: &mut [Actor]) -> Outcome<()> {
-    for sql in ["begin; select 1", "commit"] {
+    // Open transactions would be simpler, but pg_doorman can drop a TLS backend that idles in one.
+    let request = query("select pg_backend_pid(), pg_sleep(0.02)");
+    for _ in 0..FILLING_PASSES {
+        let mut backends = HashSet::new();
         for actor in actors.iter_mut() {
-            actor.run(sql).await?;
+            actor.connection.send(&request).await?;
+        }
+        for actor in actors.iter_mut() {
+            backends.insert(actor.connection.read_until(b'Z').await?.value);
+        }
+        if backends.len() == actors.len() {
+            break;
         }
     }
     Ok(())

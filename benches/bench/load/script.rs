@@ -86,7 +86,7 @@ impl Play {
 pub struct Actor {
     play: Rc<Play>,
     number: usize,
-    connection: Connection,
+    pub connection: Connection,
 }
 
 impl Actor {
@@ -98,10 +98,6 @@ impl Actor {
             connection.ask(&[preparations.concat(), sync()].concat()).await?;
         }
         Ok(Actor { play: play.clone(), number, connection })
-    }
-
-    pub async fn run(&mut self, sql: &str) -> Outcome<()> {
-        self.connection.ask(&query(sql)).await.map(drop)
     }
 
     pub async fn transact(&mut self) -> Outcome<()> {
