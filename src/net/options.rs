@@ -7,6 +7,10 @@ use socket2::{Socket, TcpKeepalive};
 
 use crate::config::Settings;
 
+/// What Linux accepts for `TCP_MAXSEG`.
+const MIN_SEGMENT: usize = 536;
+const MAX_SEGMENT: usize = 32_767;
+
 /// For a TCP socket. Connections inherit these from their listener.
 pub fn tune(socket: &Socket, settings: &Settings) -> io::Result<()> {
     socket.set_tcp_nodelay(true)?;
@@ -26,6 +30,10 @@ pub fn tune(socket: &Socket, settings: &Settings) -> io::Result<()> {
     if settings.tcp_socket_buffer > 0 {
         socket.set_send_buffer_size(settings.tcp_socket_buffer)?;
         socket.set_recv_buffer_size(settings.tcp_socket_buffer)?;
+        // A buffer that holds one segment waits out the peer's delayed acknowledgement for each.
+        if let half @ ..=MAX_SEGMENT = settings.tcp_socket_buffer / 2 {
+            socket.set_tcp_mss(half.max(MIN_SEGMENT) as u32)?;
+        }
     }
     Ok(())
 }

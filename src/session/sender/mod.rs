@@ -158,6 +158,10 @@ impl<'a> Sender<'a> {
         if !self.server.link.bound.is_empty() && !matches!(message.header.tag, EXECUTE | DESCRIBE | FLUSH) {
             self.server.link.stop_counting_portals();
         }
+        // After this mix, PostgreSQL 18 can report an idle session whose transaction is still open.
+        if self.server.link.flow.unsynced && matches!(message.header.tag, QUERY | FUNCTION_CALL) {
+            self.server.link.doubt_about(Effects::LOCKS);
+        }
         let flow = &mut self.server.link.flow;
         let kind = match message.header.tag {
             QUERY => return self.query(message),
