@@ -1,13 +1,12 @@
 //! Time as a small number, so that it fits in an atomic and can be handed to code with no clock.
 
 use std::ops::Add;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+use rustix::time::{ClockId, clock_gettime};
 
-/// Microseconds since the process started.
+/// Microseconds since the machine started.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
 pub struct Moment(u64);
 
@@ -16,7 +15,8 @@ impl Moment {
 
     #[inline]
     pub fn now() -> Moment {
-        Moment::default() + START.elapsed()
+        let now = clock_gettime(ClockId::Monotonic);
+        Moment(now.tv_sec as u64 * 1_000_000 + now.tv_nsec as u64 / 1000)
     }
 
     #[inline]
@@ -41,7 +41,9 @@ impl Moment {
     }
 
     pub fn instant(self) -> Instant {
-        *START + Duration::from_micros(self.0)
+        let wait = self.since(Moment::now());
+        // Read second, so that the result is never early.
+        Instant::now() + wait
     }
 
     pub fn wall_time(self) -> SystemTime {

@@ -44,7 +44,6 @@ impl Backend {
         if !self.link.is_busy() {
             let mut goodbye = BytesMut::new();
             put_frame(&mut goodbye, request::TERMINATE, &[]);
-            self.connection.stream.socket_mut().unwatch();
             let wait = async {
                 self.connection.send(&mut goodbye).await?;
                 while self.connection.stream.read(&mut [0; 256]).await? > 0 {}
@@ -55,7 +54,7 @@ impl Backend {
         }
         // The reset goes first. The server then fails to send the cancel's error, and exits
         // instead of running the rest of a pipeline without its lock.
-        _ = self.connection.stream.socket().raw().and_then(|socket| socket.set_linger(Some(Duration::ZERO)));
+        _ = self.connection.stream.socket().with_raw(|socket| socket.set_linger(Some(Duration::ZERO)));
         drop(self.connection);
         let (key, dialer, (sent, first_sent)) = (self.key, dialer.clone(), tokio::sync::oneshot::channel());
         tokio::spawn(async move {

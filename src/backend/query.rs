@@ -120,7 +120,7 @@ impl Backend {
 
     /// For a backend that has just been initialized.
     pub async fn defaults(&mut self) -> Result<Defaults, QueryError> {
-        let origin = Origin { settings: self.link.settings().clone(), parameters: self.link.parameters().clone() };
+        let origin = Origin::new(self.link.settings().clone(), self.link.parameters().clone());
         let mut timeouts = Vec::new();
         tolerate(
             self.query("SHOW lock_timeout; SHOW statement_timeout", |row| {
@@ -145,7 +145,7 @@ impl Backend {
         tolerate(
             self.read_settings(Effects::NAMED_SETTINGS, settings.iter().map(|(name, _)| name.into()).collect()).await,
         )?;
-        Ok(Origin { settings: self.link.settings().clone(), parameters: self.link.parameters().clone() })
+        Ok(Origin::new(self.link.settings().clone(), self.link.parameters().clone()))
     }
 
     pub async fn end_transaction(&mut self) -> Result<(), QueryError> {

@@ -50,6 +50,18 @@ impl Deref for Input<'_> {
     }
 }
 
+/// TLS gives one record at a time. An error after the first comes again with the next read.
+#[inline(never)]
+fn poll_records(stream: &mut Stream, cx: &mut Context<'_>, room: &mut [u8]) -> Poll<io::Result<usize>> {
+    let (mut buffer, mut before) = (ReadBuf::new(room), 0);
+    ready!(Pin::new(&mut *stream).poll_read(cx, &mut buffer))?;
+    while buffer.filled().len() > before && buffer.remaining() > 0 {
+        before = buffer.filled().len();
+        _ = Pin::new(&mut *stream).poll_read(cx, &mut buffer);
+    }
+    Poll::Ready(Ok(buffer.filled().len()))
+}
+
 impl Connection {
     pub fn new(stream: Stream) -> Connection {
         Connection { stream, inbox: BytesMut::new(), outbox: None, unconfirmed: 0, is_timeout_lifted: false }
@@ -69,21 +81,15 @@ impl Connection {
     #[inline]
     pub fn poll_input<'a>(&mut self, cx: &mut Context<'_>, scratch: &'a mut [u8]) -> Poll<io::Result<Input<'a>>> {
         let (prefix, room) = scratch.split_at_mut(MAX_PREFIX);
-        let mut buffer = ReadBuf::new(room);
-        ready!(Pin::new(&mut self.stream).poll_read(cx, &mut buffer))?;
-        if buffer.filled().is_empty() {
+        let len = ready!(match &mut self.stream {
+            Stream::Plain(socket) => socket.poll_receive(cx, room),
+            stream => poll_records(stream, cx, room),
+        })?;
+        if len == 0 {
             return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
         }
-        // TLS gives one record at a time. An error will come again with the next read.
-        while matches!(self.stream, Stream::Tls(_)) && buffer.remaining() > 0 {
-            let before = buffer.filled().len();
-            if Pin::new(&mut self.stream).poll_read(cx, &mut buffer).is_pending() || buffer.filled().len() == before {
-                break;
-            }
-        }
-        let len = buffer.filled().len();
         let Some(start) = MAX_PREFIX.checked_sub(self.inbox.len()) else {
-            self.inbox.extend_from_slice(buffer.filled());
+            self.inbox.extend_from_slice(&room[..len]);
             return Poll::Ready(Ok(self.take_unread()));
         };
         if !self.inbox.is_empty() {
@@ -97,6 +103,7 @@ impl Connection {
     #[inline]
     pub fn keep(&mut self, input: Input<'_>, used: usize) {
         match input {
+            _ if used == input.len() && self.inbox.capacity() == 0 => {}
             _ if used == input.len() => self.inbox = BytesMut::new(),
             Input::Borrowed(bytes) => self.inbox.extend_from_slice(&bytes[used..]),
             Input::Owned(mut bytes) => {
@@ -116,10 +123,11 @@ impl Connection {
     /// for [`Connection::poll_flush`].
     #[inline]
     pub fn write(&mut self, cx: &mut Context<'_>, head: &mut BytesMut, tail: &[u8]) -> io::Result<()> {
+        if head.is_empty() && tail.is_empty() { Ok(()) } else { self.write_some(cx, head, tail) }
+    }
+
+    fn write_some(&mut self, cx: &mut Context<'_>, head: &mut BytesMut, tail: &[u8]) -> io::Result<()> {
         let len = head.len() + tail.len();
-        if len == 0 {
-            return Ok(());
-        }
         self.note_written(len);
         let stream = Pin::new(&mut self.stream);
         let written = match (&head[..], tail) {
@@ -163,6 +171,11 @@ impl Connection {
 
     #[inline]
     pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.outbox.is_none() { Poll::Ready(Ok(())) } else { self.poll_outbox(cx) }
+    }
+
+    #[cold]
+    fn poll_outbox(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let Some(outbox) = &mut self.outbox else { return Poll::Ready(Ok(())) };
         let mut stream = Pin::new(&mut self.stream);
         let result = loop {
@@ -188,10 +201,11 @@ impl Connection {
     /// Linux applies `TCP_USER_TIMEOUT` also to a live peer that is not reading, such as a slow
     /// consumer of COPY. Call this well within the timeout while [`Connection::may_be_stalled`].
     pub fn excuse_stall(&mut self, timeout: Duration) {
-        let Ok(socket) = self.stream.socket().raw() else { return };
-        let delivery = delivery(&socket);
+        let socket = self.stream.socket();
+        let Ok(delivery) = socket.with_raw(|socket| Ok(delivery(socket))) else { return };
         if std::mem::replace(&mut self.is_timeout_lifted, delivery == Delivery::Stalled) != self.is_timeout_lifted {
-            _ = socket.set_tcp_user_timeout(Some(timeout).filter(|_| !self.is_timeout_lifted));
+            _ = socket
+                .with_raw(|socket| socket.set_tcp_user_timeout(Some(timeout).filter(|_| !self.is_timeout_lifted)));
         }
         self.unconfirmed = if delivery == Delivery::Done && self.outbox.is_none() { 0 } else { BULK };
     }

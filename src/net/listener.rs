@@ -2,13 +2,14 @@
 
 use std::fs;
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 
+use rustix::event::PollFlags;
 use socket2::Type;
-use tokio::io::Interest;
-use tokio::net::TcpStream;
 
+use super::socket::has_any;
 use super::{Address, Socket, options};
 use crate::config::Settings;
 
@@ -104,9 +105,9 @@ impl Listener {
         options::defer_accept(&self.socket, if settings.tcp_defer_accept { DEFER_ACCEPT_SECONDS } else { 0 })
     }
 
-    /// Joins this thread's event loop.
+    /// Call this on the thread that will accept.
     pub fn watch(&self) -> io::Result<Acceptor> {
-        Ok(Acceptor { readiness: TcpStream::from_std(self.socket.try_clone()?.into())?, listener: self.clone() })
+        Ok(Acceptor { socket: Socket::accepted(self.socket.try_clone()?.into()), listener: self.clone() })
     }
 
     /// Refuses connections from now on.
@@ -118,15 +119,21 @@ impl Listener {
 
 #[derive(Debug)]
 pub struct Acceptor {
-    /// Only tells when to accept. Tokio's own listener would add each new socket to this event loop.
-    readiness: TcpStream,
+    socket: Socket,
     pub listener: Listener,
 }
 
 impl Acceptor {
-    pub async fn accept(&self) -> io::Result<(Socket, Address)> {
-        let accept = || self.listener.socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC);
-        let (socket, peer) = self.readiness.async_io(Interest::READABLE, accept).await?;
-        Ok((Socket::new(socket.into()), peer.as_socket().map_or_else(|| self.listener.address.clone(), Address::Tcp)))
+    pub async fn accept(&mut self) -> io::Result<(Socket, Address)> {
+        let accept = |fd: BorrowedFd<'_>| {
+            let accepted = self.listener.socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
+            // Asking is cheaper than an accept that fails, which makes a socket and throws it away.
+            Ok((accepted, !has_any(fd, PollFlags::IN)))
+        };
+        let (socket, peer) = std::future::poll_fn(|cx| self.socket.poll_reading(cx, accept)).await?;
+        Ok((
+            Socket::accepted(socket.into()),
+            peer.as_socket().map_or_else(|| self.listener.address.clone(), Address::Tcp),
+        ))
     }
 }

@@ -1,12 +1,11 @@
 //! Moves the body of a long message between two plain sockets inside the kernel, with no copy.
 
 use std::io;
-use std::os::fd::OwnedFd;
-use std::task::Context;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::task::{Context, Poll};
 
 use bytes::BytesMut;
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
-use tokio::io::Interest;
 
 use super::{Connection, Stream};
 
@@ -37,6 +36,7 @@ impl Splicer {
         self.try_relay(from, to, len.min(scratch.len()), cx, scratch).unwrap_or((0, Ok(())))
     }
 
+    #[inline(never)]
     fn try_relay(
         &mut self,
         from: &mut Connection,
@@ -46,17 +46,16 @@ impl Splicer {
         scratch: &mut [u8],
     ) -> Option<(usize, io::Result<()>)> {
         let (Stream::Plain(source), Stream::Plain(sink)) = (&mut from.stream, &to.stream) else { return None };
-        let (source, sink) = (source.watched().ok()?, sink.raw().ok()?);
+        let sink = sink.fd().ok()?;
         if self.0.is_none() {
             self.0 = pipe_with(PipeFlags::NONBLOCK | PipeFlags::CLOEXEC)
                 .ok()
                 .inspect(|(_, inlet)| _ = fcntl_setpipe_size(inlet, PIPE_SIZE));
         }
         let (outlet, inlet) = self.0.as_ref()?;
-        let taken = source
-            .try_io(Interest::READABLE, || Ok(splice(&*source, None, inlet, None, len, SpliceFlags::NONBLOCK)?))
-            .ok()?;
-        let given = splice(outlet, None, &*sink, None, taken, SpliceFlags::NONBLOCK).unwrap_or(0);
+        let take = |source: BorrowedFd<'_>| Ok((splice(source, None, inlet, None, len, SpliceFlags::NONBLOCK)?, false));
+        let Poll::Ready(Ok(taken)) = source.poll_reading(cx, take) else { return None };
+        let given = splice(outlet, None, sink, None, taken, SpliceFlags::NONBLOCK).unwrap_or(0);
         to.note_written(given);
         // The peer has no room for the rest, so it waits in that connection's own buffer.
         let rest = &mut scratch[..taken - given];

@@ -42,8 +42,7 @@ impl Drop for Place<'_> {
     }
 }
 
-fn put_to_use(mut lease: Box<Lease>) -> Box<Lease> {
-    lease.adopt();
+fn put_to_use(lease: Box<Lease>) -> Box<Lease> {
     lease.member.set_state(MemberState::Upkeep);
     lease
 }

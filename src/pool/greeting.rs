@@ -49,7 +49,7 @@ fn assume<'a>(origin: &'a Origin, settings: impl Iterator<Item = (&'a [u8], &'a 
             reported.inspect(|(name, _)| assumed.parameters = assumed.parameters.with(name, value));
         }
     }
-    assumed
+    Origin::new(assumed.settings, assumed.parameters)
 }
 
 impl Pool {

@@ -11,15 +11,21 @@ use crate::clock::Moment;
 use crate::stats::Count;
 
 const TICK: Duration = Duration::from_millis(100);
+/// With thousands of pools, a tick is followed by a pause of this many times its cost.
+const REST: u32 = 200;
+const LONGEST_TICK: Duration = Duration::from_millis(500);
 
 pub async fn run(pooler: Arc<Pooler>) {
-    let mut ticks = tokio::time::interval(TICK);
-    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut next_tick = Moment::now();
     let mut queries = HashMap::new();
     let mut names_checked = Moment::now();
     loop {
         tokio::select! {
-            _ = ticks.tick() => tick(&pooler, &mut queries),
+            () = pooler.threads.sleep_until(next_tick) => {
+                let started = Moment::now();
+                tick(&pooler, &mut queries);
+                next_tick = started + (Moment::now().since(started) * REST).clamp(TICK, LONGEST_TICK);
+            }
             () = pooler.wake_janitor.notified() => serve_capped(&pooler.pools()),
         }
         if Moment::now() > names_checked + pooler.setup().settings().dns_max_ttl.max(TICK * 10) {

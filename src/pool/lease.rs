@@ -8,7 +8,6 @@ use super::{Member, MemberState, Pool, Room, Site, Terms};
 use crate::backend::Backend;
 use crate::clock::Moment;
 use crate::session::{Pins, Vars};
-use crate::threads;
 
 const SCRUB_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -45,20 +44,10 @@ pub struct Lease {
     /// When it last answered.
     pub(super) heard: Moment,
     pub(super) has_served: bool,
-    /// The thread whose event loop watches it.
-    pub(super) thread: usize,
     pub(super) seat: Seat,
 }
 
 impl Lease {
-    /// Call this on the thread that will use it.
-    #[inline]
-    pub fn adopt(&mut self) {
-        if std::mem::replace(&mut self.thread, threads::index()) != self.thread {
-            self.backend.connection.stream.socket_mut().unwatch();
-        }
-    }
-
     #[inline]
     pub fn pool(&self) -> &Arc<Pool> {
         &self.seat.pool
@@ -132,7 +121,7 @@ impl Lease {
         self.member.activity.explained_until.set(now);
     }
 
-    pub fn close(mut self: Box<Self>, reason: &str) {
+    pub fn close(self: Box<Self>, reason: &str) {
         self.member.set_state(MemberState::Closing);
         let terms = self.pool().terms();
         if terms.setup.settings().log_disconnections {
@@ -143,7 +132,6 @@ impl Lease {
             );
         }
         terms.dialer.threads.clone().spawn(async move {
-            self.adopt();
             let Lease { backend, seat, .. } = *self;
             backend.close(&terms.dialer).await;
             drop(seat);
@@ -156,7 +144,6 @@ impl Lease {
         self.has_served = true;
         let terms = self.pool().terms();
         terms.dialer.threads.clone().spawn(async move {
-            self.adopt();
             let settings = terms.setup.settings();
             let runs_reset =
                 terms.policy.mode == crate::config::PoolMode::Session || settings.server_reset_query_always;

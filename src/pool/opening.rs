@@ -12,7 +12,7 @@ use crate::clock::Moment;
 use crate::config::LoadBalance;
 use crate::session::Vars;
 use crate::stats::Count;
-use crate::{threads, tls};
+use crate::tls;
 
 fn count_below(count: &AtomicUsize, limit: usize) -> bool {
     count
@@ -173,16 +173,7 @@ fn new_lease(backend: Backend, seat: Seat, terms: &Terms, flavor: Option<Vars>) 
     }
     pool.database.counters().add(Count::Connects, 1);
     pool.ledger.lock().members.insert(member.id, member.clone());
-    Box::new(Lease {
-        backend,
-        member,
-        site: terms.site.clone(),
-        flavor,
-        heard: now,
-        has_served: false,
-        thread: threads::index(),
-        seat,
-    })
+    Box::new(Lease { backend, member, site: terms.site.clone(), flavor, heard: now, has_served: false, seat })
 }
 
 /// All that must happen before a client's first statement.

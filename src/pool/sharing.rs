@@ -253,7 +253,10 @@ impl Pool {
         } else {
             self.serve_waiters()
         }
-        self.database.pooler.wake_janitor.notify_one();
+        let limits = self.terms.load().limits;
+        if limits.max_db_connections != 0 || limits.max_user_connections != 0 {
+            self.database.pooler.wake_janitor.notify_one();
+        }
     }
 
     /// Takes out the idle and spare backends that `select` picks, oldest first.

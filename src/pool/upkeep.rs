@@ -239,7 +239,6 @@ pub fn inspect(mut lease: Box<Lease>) {
     lease.member.set_state(MemberState::Upkeep);
     let database = lease.pool().database.clone();
     database.pooler.threads.clone().spawn(async move {
-        lease.adopt();
         lease.member.activity.is_suspected.store(false, Ordering::Relaxed);
         database.counters().add(Count::Probes, 1);
         let probe = lease.backend.probe(Question { effects: Effects::LOCKS, settings: vec![] });

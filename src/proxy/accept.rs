@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use super::{Proxy, login};
 use crate::clock::Moment;
-use crate::net::{Acceptor, Address, Listener, Socket};
+use crate::net::{Acceptor, Address, Listener};
+use crate::threads;
 
+const ACCEPTS_AT_ONCE: usize = 64;
 const PAUSE: Duration = Duration::from_millis(20);
 /// Descriptors that clients may not take, so that backends, cancels and the console still get one.
 const RESERVED_DESCRIPTORS: u64 = 100;
@@ -43,11 +45,11 @@ pub fn start(proxy: &Arc<Proxy>) {
 }
 
 async fn serve(proxy: Arc<Proxy>, listener: Listener, loads: Arc<[Arc<AtomicUsize>]>) {
-    let acceptor = match listener.watch() {
+    let mut acceptor = match listener.watch() {
         Ok(acceptor) => acceptor,
         Err(error) => return tracing::error!("cannot accept on {}: {error}", listener.address),
     };
-    let accepting = accept_all(&proxy, &acceptor, &loads);
+    let accepting = accept_all(&proxy, &mut acceptor, &loads);
     // The console stays within reach while a shutdown waits.
     if listener.address.ip().is_none() {
         return accepting.await;
@@ -55,13 +57,16 @@ async fn serve(proxy: Arc<Proxy>, listener: Listener, loads: Arc<[Arc<AtomicUsiz
     proxy.stopping.run_until_cancelled(accepting).await;
 }
 
-async fn accept_all(proxy: &Arc<Proxy>, acceptor: &Acceptor, loads: &[Arc<AtomicUsize>]) {
+async fn accept_all(proxy: &Arc<Proxy>, acceptor: &mut Acceptor, loads: &[Arc<AtomicUsize>]) {
     let (threads, listening) = (&proxy.pooler.threads, Arc::new(acceptor.listener.address.clone()));
     let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
     let for_clients = descriptors - RESERVED_DESCRIPTORS.min(descriptors / 4);
     let mut is_failing = false;
-    loop {
-        let (socket, address): (Socket, Address) = match acceptor.accept().await {
+    for round in 1usize.. {
+        if round % ACCEPTS_AT_ONCE == 0 {
+            threads::take_turns().await;
+        }
+        let (socket, address) = match acceptor.accept().await {
             Ok(accepted) => accepted,
             Err(error) => {
                 if !std::mem::replace(&mut is_failing, true) && !proxy.stopping.is_cancelled() {
@@ -86,7 +91,7 @@ async fn accept_all(proxy: &Arc<Proxy>, acceptor: &Acceptor, loads: &[Arc<Atomic
                 .flatten()
                 .map_or_else(|| listening.clone(), Arc::new),
             // The kernel gives out the lowest number that is free.
-            lacks_descriptors: socket.raw().is_ok_and(|raw| raw.as_raw_fd() as u64 >= for_clients),
+            lacks_descriptors: socket.fd().is_ok_and(|fd| fd.as_raw_fd() as u64 >= for_clients),
         };
         if let Some((worker, load)) =
             threads.workers().iter().zip(loads).min_by_key(|(_, load)| load.load(Ordering::Relaxed))

@@ -17,7 +17,7 @@ pub async fn relay(mut connection: Connection, client: Registered, mut lease: Bo
     client.set_backend(lease.member.id);
     // A standby can stop reading for long, and has its own way to notice a dead peer.
     for side in [&connection, &lease.backend.connection] {
-        _ = side.stream.socket().raw().map(|socket| socket.set_tcp_user_timeout(Some(Duration::ZERO)));
+        _ = side.stream.socket().with_raw(|socket| socket.set_tcp_user_timeout(Some(Duration::ZERO)));
     }
     let server = &mut lease.backend.connection;
     let copy = async {

@@ -19,6 +19,14 @@ thread_local! {
 pub struct Origin {
     pub settings: Vars,
     pub parameters: Vars,
+    /// Worked out once, for all the clients that share this.
+    dialect: Dialect,
+}
+
+impl Origin {
+    pub fn new(settings: Vars, parameters: Vars) -> Origin {
+        Origin { settings, dialect: dialect(&parameters), parameters }
+    }
 }
 
 /// A verdict, and the version of the catalog snapshot that it rests on.
@@ -71,7 +79,7 @@ impl Session {
             id,
             settings: origin.settings.clone(),
             told: origin.parameters.clone(),
-            dialect: dialect(&origin.parameters),
+            dialect: origin.dialect,
             origin,
             statements: None,
             visits: 0,

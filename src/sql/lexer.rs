@@ -200,22 +200,19 @@ impl<S: Sink> Chunk<'_, S> {
         }
     }
 
-    /// Whether a parenthesis may be the next token.
-    #[inline]
-    fn may_open(&self, from: usize) -> bool {
-        self.input.get(self.skip(from, is_space)).is_none_or(|next| matches!(next, b'(' | b'-' | b'/'))
-    }
-
-    #[inline]
+    #[inline(always)]
     fn name(&mut self, token: Token<'_>, start: usize, end: usize) -> Scan {
-        if let Token::Word(name) | Token::Quoted(name) = token
-            && !self.may_open(end)
-            && self.sink.skips_name(name)
-        {
-            self.lexer.continues = None;
-            return Scan::Ended(end);
+        let next = self.skip(end, is_space);
+        // A comment may stand between a name and its parenthesis.
+        let may_be_called = self.input.get(next).is_none_or(|next| matches!(next, b'(' | b'-' | b'/'));
+        match token {
+            Token::Word(name) | Token::Quoted(name) if !may_be_called && self.sink.skips_name(name) => {
+                self.lexer.continues = None
+            }
+            _ if self.is_cut(end) => return self.carry(start),
+            _ => self.emit(token, start),
         }
-        self.short_token(token, start, end)
+        Scan::Ended(next)
     }
 
     #[inline]
@@ -239,7 +236,7 @@ impl<S: Sink> Chunk<'_, S> {
         end.min(self.input.len())
     }
 
-    #[inline]
+    #[inline(always)]
     fn word(&mut self, start: usize) -> Scan {
         let end = self.word_end(start, is_word_byte);
         let word = &self.input[start..end];
@@ -257,6 +254,7 @@ impl<S: Sink> Chunk<'_, S> {
         self.name(if unsure { Token::Unreadable } else { Token::Word(word) }, start, end)
     }
 
+    #[inline(never)]
     fn quoted(&mut self, start: usize, from: usize, unicode: bool) -> Scan {
         let (mut end, mut doubled) = (from, false);
         loop {
@@ -274,6 +272,7 @@ impl<S: Sink> Chunk<'_, S> {
     }
 
     /// `start` is `None` if the string opened in an earlier chunk.
+    #[inline(never)]
     fn string(&mut self, start: Option<usize>, from: usize, quoting: Quoting) -> Scan {
         match self.string_end(from, quoting) {
             Scan::Ended(end) => {
@@ -332,6 +331,7 @@ impl<S: Sink> Chunk<'_, S> {
         }
     }
 
+    #[inline(never)]
     fn dollar(&mut self, start: usize) -> Scan {
         let digits = self.skip(start + 1, |byte| byte.is_ascii_digit());
         if digits > start + 1 {
@@ -359,6 +359,7 @@ impl<S: Sink> Chunk<'_, S> {
         Scan::Ended(start + 1)
     }
 
+    #[inline(never)]
     fn dollar_string(&mut self, start: Option<usize>, from: usize, tag: &[u8]) -> Scan {
         let Some(len) = memmem::find(&self.input[from..], tag) else {
             let reached = (self.input.len() + 1).saturating_sub(tag.len()).max(from);
@@ -369,6 +370,7 @@ impl<S: Sink> Chunk<'_, S> {
         Scan::Ended(from + len + tag.len())
     }
 
+    #[inline(never)]
     fn line_comment(&mut self, from: usize) -> Scan {
         match memchr2(b'\n', b'\r', &self.input[from..]) {
             Some(len) => Scan::Ended(from + len + 1),
@@ -376,6 +378,7 @@ impl<S: Sink> Chunk<'_, S> {
         }
     }
 
+    #[inline(never)]
     fn block_comment(&mut self, mut at: usize, mut depth: usize) -> Scan {
         while depth > 0 {
             at += memchr2(b'*', b'/', &self.input[at..]).unwrap_or(self.input.len() - at);

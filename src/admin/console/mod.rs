@@ -29,8 +29,7 @@ const HANG_UP_CHECK: Duration = Duration::from_millis(250);
 /// An error lists no more than this of what would have been valid.
 const MOST_LISTED: usize = 50;
 
-pub fn serve(proxy: Arc<Proxy>, mut visitor: Visitor) {
-    visitor.connection.stream.socket_mut().unwatch();
+pub fn serve(proxy: Arc<Proxy>, visitor: Visitor) {
     proxy.pooler.threads.clone().spawn(async move {
         let Visitor { mut connection, client, is_owner } = visitor;
         let console = Console { proxy: &proxy, client: &client, is_owner };

@@ -53,7 +53,10 @@ pub async fn run(login: &mut Login<'_>) -> Result<Secrets, CodecError> {
         )));
     }
     let database = (!request.is_console).then_some(request.database.as_str());
-    let account = credentials::find(&login.proxy.pooler, setup, database, user).await?;
+    let account = match setup.credentials.get(user) {
+        Some(credential) => Account::OnFile(credential.clone()),
+        None => Box::pin(credentials::find(&login.proxy.pooler, setup, database, user)).await?,
+    };
     let mut secrets =
         Secrets { credential: if let Account::OnServer(found) = &account { found.clone() } else { None }, keys: None };
     match method {

@@ -28,9 +28,9 @@ use crate::pool::{CONSOLE, Client, Database, Greeting, Lease, Plan, Registered};
 use crate::session::{Origin, Vars};
 use crate::setup::Setup;
 use crate::stats::Count;
-use crate::tls;
 use crate::wire::reply::{self, Status};
 use crate::wire::{CodecError, Report, put, sqlstate};
+use crate::{threads, tls};
 
 /// What the console says about itself. Clients read the leading number as a version.
 const CONSOLE_PARAMETERS: [(&str, &str); 8] = [
@@ -67,7 +67,7 @@ pub async fn run(proxy: Arc<Proxy>, socket: Socket, arrival: Arrival, mut ticket
     let (connection, error) = match (connection, opening) {
         (Some(_connection), Ok(Opening::Cancel { pid, secret })) => {
             drop(ticket);
-            return cancel::route(&proxy, pid, &secret).await;
+            return Box::pin(cancel::route(&proxy, pid, &secret)).await;
         }
         (Some(mut connection), Ok(Opening::Login(asked))) => {
             let request = request.insert(asked);
@@ -107,8 +107,10 @@ pub async fn run(proxy: Arc<Proxy>, socket: Socket, arrival: Arrival, mut ticket
 /// A new task, so that the client does not keep the memory of this one.
 fn hand_over(proxy: &Arc<Proxy>, connection: Connection, client: Registered, destination: Destination, load: Load) {
     match destination {
-        Destination::Relay(plan, greeting) => _ = tokio::spawn(Relay::run(connection, client, plan, &greeting, load)),
-        Destination::Replication(lease) => _ = tokio::spawn(replication::relay(connection, client, lease, load)),
+        Destination::Relay(plan, greeting) => {
+            threads::spawn_here(Relay::run(connection, client, plan, &greeting, load))
+        }
+        Destination::Replication(lease) => threads::spawn_here(replication::relay(connection, client, lease, load)),
         Destination::Console { is_owner } => (proxy.console)(proxy.clone(), Visitor { connection, client, is_owner }),
     }
 }
@@ -171,7 +173,7 @@ impl Login<'_> {
         Ok((
             self.register(database, limits)?,
             Destination::Console { is_owner },
-            Greeting::new(Origin { parameters, ..Origin::default() }, None),
+            Greeting::new(Origin::new(Vars::default(), parameters), None),
         ))
     }
 
@@ -221,7 +223,7 @@ impl Login<'_> {
             let lease = plan.pool.borrow(Some(requested)).await.map_err(|error| {
                 Report::fatal(&error.code, "login failed").with_hint(format!("The server said: {error}"))
             })?;
-            let origin = Origin { parameters: lease.backend.link.parameters().clone(), ..Origin::default() };
+            let origin = Origin::new(Vars::default(), lease.backend.link.parameters().clone());
             Ok((Destination::Replication(lease), Greeting::new(origin, None)))
         };
         let timeouts = [
@@ -233,7 +235,7 @@ impl Login<'_> {
         let threads = &self.proxy.pooler.threads;
         client.set_state(crate::pool::ClientState::Waiting);
         let asking = threads.spawn(async move { tokio::time::timeout_at(deadline.instant().into(), ask).await });
-        let mut answer = match asking.await {
+        let answer = match asking.await {
             Ok(Ok(answer)) => answer?,
             _ => {
                 return Err(Report::fatal(
@@ -243,9 +245,6 @@ impl Login<'_> {
             }
         };
         client.set_state(crate::pool::ClientState::Idle);
-        if let Destination::Replication(lease) = &mut answer.0 {
-            lease.adopt();
-        }
         Ok(answer)
     }
 

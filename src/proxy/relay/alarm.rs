@@ -1,7 +1,7 @@
 //! A lazy timer: it is moved only to ring sooner. Ringing early costs one needless poll, which is
 //! far less than moving it for every query.
 
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::Context;
 use std::time::Duration;
 
@@ -47,8 +47,7 @@ impl Alarm {
     fn start(&mut self, deadline: Moment, cx: &mut Context<'_>, threads: &Threads) {
         self.at = deadline;
         let sleep = self.sleep.insert(Box::pin(threads.sleep_until(deadline.round_up(GRAIN))));
-        // It is polled only here, so the runtime's budget must not turn this poll away.
-        if pin!(tokio::task::unconstrained(sleep)).poll(cx).is_ready() {
+        if sleep.as_mut().poll(cx).is_ready() {
             cx.waker().wake_by_ref();
         }
     }

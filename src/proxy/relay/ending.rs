@@ -17,7 +17,7 @@ const GOODBYE: &str = "client close request";
 /// How often the server is asked whether a departed client's statement is waiting for a lock.
 const LOCK_WAIT_CHECK: Duration = Duration::from_millis(250);
 
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub enum Ending {
     Left(&'static str),
     Fatal(Report),
@@ -105,6 +105,7 @@ impl Relay {
         });
     }
 
+    #[inline(never)]
     pub(super) fn end(mut self, ending: Ending) {
         let ending = self.gone().map_or(ending, |(_, reason)| Ending::Left(reason));
         let (kind, reason, report) = match &ending {

@@ -91,6 +91,7 @@ impl Relay {
         }
     }
 
+    #[inline(never)]
     fn note_locks(&mut self, now: Moment) {
         let shares_backends = self.shares_backends();
         let Phase::Attached(lease) = &mut self.phase else { return };

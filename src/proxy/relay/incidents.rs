@@ -13,6 +13,7 @@ impl Relay {
         LockEvent { pid, ..LockEvent::by(kind, &self.client, detail) }
     }
 
+    #[cold]
     pub(super) fn report(&mut self, event: Event) {
         let about = |event: LockEvent, call: Option<Call>| {
             call.iter().fold(event, |event, call| event.about(call.key, call.name.as_deref()))

@@ -11,7 +11,7 @@ mod seeking;
 mod timeouts;
 
 use std::cell::RefCell;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
@@ -147,7 +147,9 @@ impl Relay {
                 relay.client.wake_on_mail(cx.waker());
             }
             let Err(ending) = SCRATCH.with_borrow_mut(|scratch| relay.poll(cx, scratch)) else { return Poll::Pending };
-            slot.take().into_iter().for_each(|relay| relay.end(ending.clone()));
+            if let Some(relay) = slot.take() {
+                relay.end(ending);
+            }
             Poll::Ready(())
         })
     }
@@ -166,7 +168,9 @@ impl Relay {
                 grant.map_or(Ok(()), |grant| self.take_grant(grant, step))?;
                 orders.into_iter().try_for_each(|order| self.obey(order, step))?;
             }
-            self.poll_admission(step);
+            if self.claim.is_some() {
+                self.poll_admission(step);
+            }
             let has_moved = self.pump_client(step, input)? | self.pump_backend(step, input, splicer)?;
             if self.rare.is_some() {
                 self.attend_to_rare(step)?;
@@ -177,8 +181,7 @@ impl Relay {
                 return Ok(());
             }
         }
-        // Unlike waking itself, this lets the event loop look at its sockets first.
-        _ = pin!(tokio::task::yield_now()).poll(step.cx);
+        step.cx.waker().wake_by_ref();
         Ok(())
     }
 

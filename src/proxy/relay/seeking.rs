@@ -56,6 +56,7 @@ impl Relay {
         0
     }
 
+    #[inline(never)]
     fn claim_for(&mut self, demand: Demand, input: &[u8], now: Moment) {
         let turn = demand.blocking_call.map(|call| self.plan.terms.site.join_call(call));
         let claim = self.claim.insert(Box::new(Claim {
@@ -112,7 +113,7 @@ impl Relay {
         self.plan.pool.wait(self.client.clone(), flavor, now);
     }
 
-    #[inline]
+    #[inline(never)]
     fn wait(&mut self, phase: Phase, now: Moment) {
         self.client.set_state(if let Phase::Parked(_) = phase { ClientState::Parked } else { ClientState::Waiting });
         self.phase = phase;
@@ -132,7 +133,7 @@ impl Relay {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn poll_admission(&mut self, step: &mut Step<'_, '_>) {
         let Some(claim) = &mut self.claim else { return };
         if let Phase::Parked(waiting) = &mut self.phase
@@ -161,7 +162,6 @@ impl Relay {
 
     #[inline]
     fn attach(&mut self, mut lease: Box<Lease>, now: Moment) {
-        lease.adopt();
         lease.member.set_client(self.client.id, now);
         let check = lease.check_query(&self.plan.terms, now);
         lease.backend.link.attach(&mut self.session, check);

@@ -55,7 +55,7 @@ impl Driver {
         let (registry, (lock_names, counters)) = (Registry::new(budget), Default::default());
         Driver {
             pool: Pool { policy, catalog, registry, lock_names, counters },
-            session: Session::new(1, Arc::new(Origin { parameters: link.parameters().clone(), ..Origin::default() })),
+            session: Session::new(1, Arc::new(Origin::new(Default::default(), link.parameters().clone()))),
             link,
             is_attached: false,
             has_input: false,

@@ -1,21 +1,26 @@
 //! The process's threads: workers that serve clients, and one control thread for all the rest.
 //!
-//! Each runs a single-threaded runtime. Only the control thread has timers, so that a worker
-//! never arms one just to sleep until its next query.
+//! The control thread runs Tokio, and has all the timers. A worker has an event loop of its own, and
+//! whatever it asks of Tokio is done on the control thread.
+
+mod worker;
 
 use std::cell::Cell;
 use std::io;
 use std::time::Duration;
 
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::time::Sleep;
+
+pub use worker::{Watch, Worker};
 
 use crate::clock::Moment;
 
 thread_local! {
     /// Zero on the control thread.
     static INDEX: Cell<usize> = const { Cell::new(0) };
+    static WORKER: Cell<Option<&'static Worker>> = const { Cell::new(None) };
 }
 
 /// This thread's place in any list that has an item for each thread.
@@ -24,10 +29,36 @@ pub fn index() -> usize {
     INDEX.get()
 }
 
+/// `None` on the control thread.
+pub fn current_worker() -> Option<&'static Worker> {
+    WORKER.get()
+}
+
+/// Runs a task on this thread.
+pub fn spawn_here(task: impl Future<Output = ()> + Send + 'static) {
+    match current_worker() {
+        Some(worker) => worker.spawn(task),
+        None => drop(tokio::spawn(task)),
+    }
+}
+
+/// Lets this thread's other tasks, and its sockets, have a turn.
+pub async fn take_turns() {
+    let mut has_waited = false;
+    std::future::poll_fn(|cx| {
+        if std::mem::replace(&mut has_waited, true) {
+            return std::task::Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        std::task::Poll::Pending
+    })
+    .await;
+}
+
 #[derive(Debug)]
 pub struct Threads {
     control: Handle,
-    workers: Vec<Handle>,
+    workers: Vec<&'static Worker>,
 }
 
 impl Threads {
@@ -35,13 +66,14 @@ impl Threads {
     pub fn start(workers: usize) -> io::Result<Threads> {
         let count = if workers == 0 { std::thread::available_parallelism()?.get() } else { workers };
         let start = |index| {
-            let runtime = Builder::new_current_thread().enable_io().build()?;
-            let handle = runtime.handle().clone();
+            let (worker, control): (&'static Worker, _) = (Box::leak(Box::new(Worker::new(index)?)), Handle::current());
             std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
+                let _control = control.enter();
                 INDEX.set(index);
-                runtime.block_on(std::future::pending::<()>());
+                WORKER.set(Some(worker));
+                worker.run();
             })?;
-            Ok(handle)
+            Ok(worker)
         };
         Ok(Threads { control: Handle::current(), workers: (1..=count).map(start).collect::<io::Result<_>>()? })
     }
@@ -51,7 +83,7 @@ impl Threads {
         self.workers.len() + 1
     }
 
-    pub fn workers(&self) -> &[Handle] {
+    pub fn workers(&self) -> &[&'static Worker] {
         &self.workers
     }
 
@@ -62,7 +94,6 @@ impl Threads {
 
     /// Any thread may wait for this.
     pub fn sleep_until(&self, moment: Moment) -> Sleep {
-        let _control = self.control.enter();
         tokio::time::sleep_until(moment.instant().into())
     }
 
