@@ -65,7 +65,7 @@ async fn serve(setup: Setup, source: Source, logging: Logging, detached: Option<
         (signal(SignalKind::quit())?, signal(SignalKind::user_defined1())?, signal(SignalKind::user_defined2())?);
     let config = setup.config.clone();
     let listeners = Listener::bind_all(&config.settings)?;
-    let pooler = Pooler::start(setup, Threads::start(config.settings.workers)?);
+    let pooler = Pooler::start(setup, Threads::start(&config.settings)?);
     let proxy = Proxy::start(pooler, listeners, source, logging, admin::serve_console);
     admin::start(&proxy).await?;
     proxy.listeners.iter().for_each(|listener| tracing::info!("listening on {}", listener.address));

@@ -103,7 +103,7 @@ settings! {
     }
 
     group "Sessions" {
-        /// Start-up parameters that are dropped instead of applied.
+        /// Start-up parameters that are dropped instead of applied, but for the six that PgBouncer always tracks.
         ignore_startup_parameters: Vec<String> = "" => reload;
         /// Adds the client's address and port to its `application_name`.
         application_name_add_host: bool = "0" => reload;
@@ -111,7 +111,7 @@ settings! {
         disable_pqexec: bool = "0" => restart;
         /// The largest message accepted, in bytes.
         max_packet_size: usize = "2147483647" => reload;
-        /// Prepared statements kept on each backend.
+        /// Prepared statements kept on each backend; with 0, a named statement pins its client.
         max_prepared_statements: usize = "200" => reload;
         /// Prepared statements carried for each client.
         max_client_prepared_statements: usize = "10000" => reload;
@@ -120,7 +120,7 @@ settings! {
     }
 
     group "Backends" {
-        /// Runs on a backend when its client leaves in session mode.
+        /// Runs on a backend when its client leaves in session mode; `DISCARD ALL` always follows.
         server_reset_query: Option<String> = "DISCARD ALL" => reload;
         /// Runs `server_reset_query` whenever a backend is given up, in every mode.
         server_reset_query_always: bool = "0" => reload;
@@ -136,7 +136,7 @@ settings! {
         server_idle_timeout: Duration = "600" => reload;
         /// The time allowed for connecting and logging in to the server.
         server_connect_timeout: Duration = "15" => reload;
-        /// The pause after a failed connection to the server.
+        /// The longest pause between attempts to connect to a server that has failed.
         server_login_retry: Duration = "1", ini "15" => reload;
         /// How long a resolved host name is remembered.
         dns_max_ttl: Duration = "15" => reload;
@@ -147,15 +147,15 @@ settings! {
     group "Timeouts" {
         /// The time from accepting a client to the end of its login.
         client_login_timeout: Duration = "60" => reload;
-        /// Closes a client that holds no lock and has been idle for this long.
+        /// Closes a client that is not pinned and has been idle for this long.
         client_idle_timeout: Duration = "0" => reload;
-        /// Ends a client whose query has run for this long.
+        /// Ends a client whose query has run, or waited for a backend, for this long.
         query_timeout: Duration = "0" => reload;
         /// How long a client may wait for a backend.
         query_wait_timeout: Duration = "120" => reload;
         /// Sends a notice to a client that has waited this long for a backend.
         query_wait_notify: Duration = "0", ini "5" => reload;
-        /// Ends a client that has been idle in a transaction for this long.
+        /// Ends a client that has been idle in a transaction for this long, unless it is pinned or may hold a session lock.
         idle_transaction_timeout: Duration = "0" => reload;
         /// Ends a client whose transaction has been open for this long.
         transaction_timeout: Duration = "0" => reload;
@@ -248,6 +248,10 @@ settings! {
     group "Process" {
         /// Threads that serve clients; 0 is one for each available core.
         workers: usize = "0" => restart;
+        /// Clients gather on as few workers as stay below this share of a core each; 0 always uses them all.
+        worker_busy_percent: usize = "50" => reload;
+        /// Runs workers under `SCHED_BATCH`: on a machine with no free core, they wait their turn and do more in it.
+        worker_batching: bool = "1" => restart;
         /// The file that holds the process id.
         pidfile: Option<PathBuf> = "" => restart;
         /// The system user to become when started as root.

@@ -1,8 +1,7 @@
-//! Accepts connections, and gives each to the worker that has the fewest.
+//! Accepts connections, and gives each to a worker.
 
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use super::{Proxy, login};
@@ -14,16 +13,6 @@ const ACCEPTS_AT_ONCE: usize = 64;
 const PAUSE: Duration = Duration::from_millis(20);
 /// Descriptors that clients may not take, so that backends, cancels and the console still get one.
 const RESERVED_DESCRIPTORS: u64 = 100;
-
-/// One connection in a worker's count.
-#[derive(Debug)]
-pub struct Load(Arc<AtomicUsize>);
-
-impl Drop for Load {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
-    }
-}
 
 /// A connection that has not said anything yet.
 #[derive(Debug)]
@@ -37,19 +26,22 @@ pub struct Arrival {
 
 pub fn start(proxy: &Arc<Proxy>) {
     let threads = &proxy.pooler.threads;
-    let loads: Arc<[Arc<AtomicUsize>]> = threads.workers().iter().map(|_| Arc::default()).collect();
     for listener in &proxy.listeners {
-        threads.workers()[0].spawn(serve(proxy.clone(), listener.clone(), loads.clone()));
+        threads.workers()[0].spawn(serve(proxy.clone(), listener.clone()));
     }
     threads.spawn(login::expire(proxy.clone()));
+    if let workers @ 2.. = threads.workers().len() {
+        let pooler = proxy.pooler.clone();
+        threads.spawn(threads::spread::adjust(workers, move || pooler.setup().settings().worker_busy_percent));
+    }
 }
 
-async fn serve(proxy: Arc<Proxy>, listener: Listener, loads: Arc<[Arc<AtomicUsize>]>) {
+async fn serve(proxy: Arc<Proxy>, listener: Listener) {
     let mut acceptor = match listener.watch() {
         Ok(acceptor) => acceptor,
         Err(error) => return tracing::error!("cannot accept on {}: {error}", listener.address),
     };
-    let accepting = accept_all(&proxy, &mut acceptor, &loads);
+    let accepting = accept_all(&proxy, &mut acceptor);
     // The console stays within reach while a shutdown waits.
     if listener.address.ip().is_none() {
         return accepting.await;
@@ -57,7 +49,7 @@ async fn serve(proxy: Arc<Proxy>, listener: Listener, loads: Arc<[Arc<AtomicUsiz
     proxy.stopping.run_until_cancelled(accepting).await;
 }
 
-async fn accept_all(proxy: &Arc<Proxy>, acceptor: &mut Acceptor, loads: &[Arc<AtomicUsize>]) {
+async fn accept_all(proxy: &Arc<Proxy>, acceptor: &mut Acceptor) {
     let (threads, listening) = (&proxy.pooler.threads, Arc::new(acceptor.listener.address.clone()));
     let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
     let for_clients = descriptors - RESERVED_DESCRIPTORS.min(descriptors / 4);
@@ -93,12 +85,7 @@ async fn accept_all(proxy: &Arc<Proxy>, acceptor: &mut Acceptor, loads: &[Arc<At
             // The kernel gives out the lowest number that is free.
             lacks_descriptors: socket.fd().is_ok_and(|fd| fd.as_raw_fd() as u64 >= for_clients),
         };
-        if let Some((worker, load)) =
-            threads.workers().iter().zip(loads).min_by_key(|(_, load)| load.load(Ordering::Relaxed))
-        {
-            load.fetch_add(1, Ordering::Relaxed);
-            let ticket = proxy.logins.enter(arrival.id, arrival.at);
-            worker.spawn(login::run(proxy.clone(), socket, arrival, ticket, Load(load.clone())));
-        }
+        let ticket = proxy.logins.enter(arrival.id, arrival.at);
+        threads.home(arrival.id).spawn(login::run(proxy.clone(), socket, arrival, ticket));
     }
 }

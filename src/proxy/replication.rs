@@ -5,13 +5,12 @@ use std::time::Duration;
 use bytes::BytesMut;
 use tokio::io::AsyncWriteExt;
 
-use super::accept::Load;
 use super::{log_close, send_fatal};
 use crate::clock::Moment;
 use crate::net::Connection;
 use crate::pool::{Lease, Order, Registered};
 
-pub async fn relay(mut connection: Connection, client: Registered, mut lease: Box<Lease>, _load: Load) {
+pub async fn relay(mut connection: Connection, client: Registered, mut lease: Box<Lease>) {
     let (terms, key) = (lease.pool().terms(), lease.backend.key.clone());
     lease.member.set_client(client.id, Moment::now());
     client.set_backend(lease.member.id);

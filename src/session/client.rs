@@ -89,6 +89,11 @@ impl Session {
         }
     }
 
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
     pub fn settings(&self) -> &Vars {
         &self.settings
     }

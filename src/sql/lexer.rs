@@ -109,7 +109,7 @@ struct Chunk<'a, S> {
 }
 
 impl<S: Sink> Chunk<'_, S> {
-    #[inline]
+    #[inline(always)]
     fn emit(&mut self, token: Token<'_>, start: usize) {
         self.lexer.continues = None;
         self.sink.token(token, self.lexer.offset + start);
@@ -178,26 +178,19 @@ impl<S: Sink> Chunk<'_, S> {
     /// Long lists of numbers are common, and only the last token of such a run matters.
     #[inline]
     fn filler(&mut self, start: usize) -> Scan {
-        let (blocks, _) = self.input[start..].as_chunks::<8>();
-        let whole =
-            blocks.iter().take_while(|block| block.iter().fold(true, |all, &byte| all & is(FILLER, byte))).count();
-        let end = self.skip(start + 8 * whole, |byte| is(FILLER, byte));
-        let last = start + self.input[start..end].iter().rposition(|&byte| !is_space(byte)).unwrap_or(0);
-        let digits = self.input[start..=last].iter().rev().take_while(|byte| matches!(byte, b'0'..=b'9' | b'.'));
-        match digits.enumerate().filter(|(_, byte)| byte.is_ascii_digit()).last() {
-            Some((before, _)) if last + 1 == end => {
-                self.short_token(Token::Number(&self.input[last - before..end]), last - before, end)
+        let end = self.skip(start, |byte| is(FILLER, byte));
+        let input = self.input;
+        match &input
+            [start..=input[start..end].iter().rposition(|&byte| !is_space(byte)).map_or(start, |last| start + last)]
+        {
+            // A point may follow, and it would be the number's.
+            [.., b'0'..=b'9'] if self.is_cut(end) && input[end - 1].is_ascii_digit() => return Scan::Open(end - 1),
+            [.., digit @ b'0'..=b'9', b'.'] | [.., digit @ b'0'..=b'9'] => {
+                self.emit(Token::Number(std::slice::from_ref(digit)), start)
             }
-            number => {
-                self.emit(
-                    number.map_or(Token::Symbol(self.input[last]), |(before, _)| {
-                        Token::Number(&self.input[last - before..=last])
-                    }),
-                    last,
-                );
-                Scan::Ended(end)
-            }
+            run => self.emit(Token::Symbol(run.last().copied().unwrap_or_default()), start),
         }
+        Scan::Ended(end)
     }
 
     #[inline(always)]

@@ -18,6 +18,8 @@ struct Start {
     /// The analysis of `text`, up to `used`.
     analyzer: Analyzer,
     used: usize,
+    /// The verdict on a statement that ends where `text` does.
+    verdict: Option<Verdict>,
 }
 
 #[derive(Debug, Default)]
@@ -40,7 +42,7 @@ impl Memo {
     fn resume(&mut self, text: &[u8], dialect: Dialect, vocabulary: &Vocabulary, version: u64) -> Verdict {
         self.slots.resize_with(SLOTS, || None);
         let slot = &mut self.slots[self.hasher.hash_one((&text[..MIN_LEN], version)) as usize % SLOTS];
-        let start = match slot.take().filter(|start| (start.version, start.dialect) == (version, dialect)) {
+        let mut start = match slot.take().filter(|start| (start.version, start.dialect) == (version, dialect)) {
             Some(start) if text.starts_with(&start.text) => start,
             other => {
                 let shared =
@@ -53,12 +55,18 @@ impl Memo {
                     used: analyzer.feed(text, false, vocabulary),
                     analyzer,
                     text: text.into(),
+                    verdict: None,
                 })
             }
         };
-        let mut analyzer = start.analyzer.clone();
-        analyzer.feed(&text[start.used..], true, vocabulary);
+        let is_all = text.len() == start.text.len();
+        let verdict = start.verdict.clone().filter(|_| is_all).unwrap_or_else(|| {
+            let mut analyzer = start.analyzer.clone();
+            analyzer.feed(&text[start.used..], true, vocabulary);
+            analyzer.finish(vocabulary)
+        });
+        start.verdict = start.verdict.or_else(|| is_all.then(|| verdict.clone()));
         *slot = Some(start);
-        analyzer.finish(vocabulary)
+        verdict
     }
 }

@@ -3,6 +3,7 @@
 //! The control thread runs Tokio, and has all the timers. A worker has an event loop of its own, and
 //! whatever it asks of Tokio is done on the control thread.
 
+pub mod spread;
 mod worker;
 
 use std::cell::Cell;
@@ -16,6 +17,7 @@ use tokio::time::Sleep;
 pub use worker::{Watch, Worker};
 
 use crate::clock::Moment;
+use crate::config::Settings;
 
 thread_local! {
     /// Zero on the control thread.
@@ -55,6 +57,18 @@ pub async fn take_turns() {
     .await;
 }
 
+/// A worker that is woken then lets the process that woke it finish its turn, and finds more to do
+/// for each switch. Where a core is free, it runs at once as before. This saves up to 7% of its CPU.
+#[expect(unsafe_code)]
+fn schedule_in_batches() {
+    // SAFETY: both calls are about this thread, and the second only reads its parameter.
+    unsafe {
+        if libc::sched_getscheduler(0) == libc::SCHED_OTHER {
+            libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed());
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Threads {
     control: Handle,
@@ -62,13 +76,15 @@ pub struct Threads {
 }
 
 impl Threads {
-    /// Call this on the control thread. Zero starts a worker for each available core.
-    pub fn start(workers: usize) -> io::Result<Threads> {
+    /// Call this on the control thread.
+    pub fn start(settings: &Settings) -> io::Result<Threads> {
+        let (workers, is_batched) = (settings.workers, settings.worker_batching);
         let count = if workers == 0 { std::thread::available_parallelism()?.get() } else { workers };
         let start = |index| {
             let (worker, control): (&'static Worker, _) = (Box::leak(Box::new(Worker::new(index)?)), Handle::current());
             std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
                 let _control = control.enter();
+                is_batched.then(schedule_in_batches);
                 INDEX.set(index);
                 WORKER.set(Some(worker));
                 worker.run();
@@ -85,6 +101,11 @@ impl Threads {
 
     pub fn workers(&self) -> &[&'static Worker] {
         &self.workers
+    }
+
+    /// The worker that should serve this client now.
+    pub fn home(&self, client_id: u64) -> &'static Worker {
+        self.workers[spread::home(client_id)]
     }
 
     /// Runs a task on the control thread.

@@ -32,8 +32,8 @@ fn name<'a>(cursor: &mut Cursor<'a>) -> Option<&'a [u8]> {
 }
 
 pub fn query_text(body: &[u8]) -> Result<&[u8], Report> {
-    let mut cursor = Cursor(body);
-    cursor.cstr().filter(|_| cursor.0.is_empty()).ok_or_else(|| Report::malformed("Query"))
+    // The server refuses text with another NUL in it, and runs none of it.
+    body.strip_suffix(b"\0").ok_or_else(|| Report::malformed("Query"))
 }
 
 pub struct Parse<'a> {

@@ -198,3 +198,31 @@ fn clients_wait_for_the_backends_that_exist_when_the_server_is_full() {
     gate.run("commit");
     clients.iter_mut().for_each(|client| drop(client.reply().ok()));
 }
+
+#[test]
+fn clients_keep_their_state_when_they_move_to_other_workers() {
+    needs_proxy!();
+    let rig = setup().set("workers", 4).set("worker_busy_percent", 100).start();
+    let mut clients: Vec<_> = (0..12).map(|_| rig.client()).collect();
+    for (key, client) in clients.iter_mut().enumerate() {
+        client.run(format!("set app.key = '{key}'; select pg_advisory_lock({key})"));
+    }
+    let wake_ups = || -> Vec<String> {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", rig.proxy().pid())).unwrap().flatten();
+        let statuses = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("status")).ok());
+        let workers = statuses.filter(|status| status.contains("worker-"));
+        workers
+            .filter_map(|status| Some(status.lines().find(|line| line.starts_with("voluntary"))?.to_owned()))
+            .collect()
+    };
+    let before = wake_ups();
+    rig.console().0.run("SET worker_busy_percent = 0");
+    eventually("all four workers serve clients", || {
+        clients.iter_mut().for_each(|client| drop(client.run("select 1")));
+        wake_ups().iter().zip(&before).filter(|(now, before)| now != before).count() == 4
+    });
+    for client in &mut clients {
+        assert_eq!(client.value("select pg_advisory_unlock(current_setting('app.key')::int)"), "t");
+    }
+    assert_eq!(rig.db.locks(), []);
+}

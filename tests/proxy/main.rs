@@ -54,7 +54,8 @@ mod tools;
 const BINARY: &str = env!("CARGO_BIN_EXE_lockkeeper");
 
 fn setup() -> rig::Setup {
-    rig::Setup::new(BINARY)
+    // Otherwise these light loads would never leave the first worker.
+    rig::Setup::new(BINARY).set("worker_busy_percent", 0)
 }
 
 fn launch() -> rig::Launch {
@@ -65,6 +66,6 @@ fn launch() -> rig::Launch {
 fn ini(databases: &str, settings: &str) -> String {
     format!(
         "[databases]\n{databases}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {{port}}\nunix_socket_dir =\n\
-         pool_mode = transaction\ndefault_pool_size = 2\nworkers = 2\nadmin_users = postgres\n{settings}\n"
+         pool_mode = transaction\ndefault_pool_size = 2\nworkers = 2\nworker_busy_percent = 0\nadmin_users = postgres\n{settings}\n"
     )
 }

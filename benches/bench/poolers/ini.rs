@@ -6,7 +6,8 @@ use super::{BACKLOG, MAX_CLIENTS, Needs, POOL_SIZE};
 use crate::stage::{DATABASE, Stage, USER};
 
 pub fn lockkeeper(launch: Launch, stage: &Stage, needs: Needs) -> Launch {
-    configure(launch, stage, needs, &format!("workers = {}", needs.workers))
+    let spread = if needs.spread { "worker_busy_percent = 0" } else { "" };
+    configure(launch, stage, needs, &format!("workers = {}\n{spread}", needs.workers))
 }
 
 pub fn pgbouncer(launch: Launch, stage: &Stage, needs: Needs) -> Launch {

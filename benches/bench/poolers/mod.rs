@@ -39,6 +39,8 @@ impl Kind {
 #[derive(Clone, Copy)]
 pub struct Needs {
     pub workers: usize,
+    /// lockkeeper uses all its workers, even for a load that fewer would carry.
+    pub spread: bool,
     /// Each is a database name of its own for the one real database.
     pub pools: usize,
     /// From the client, and to the server.
@@ -49,7 +51,8 @@ pub struct Needs {
 }
 
 impl Needs {
-    pub const PLAIN: Needs = Needs { workers: 1, pools: 1, tls: false, scram: false, search_path: false };
+    pub const PLAIN: Needs =
+        Needs { workers: 1, spread: false, pools: 1, tls: false, scram: false, search_path: false };
 
     /// The database that a client asks for.
     pub fn database(&self, client: usize) -> String {

@@ -18,7 +18,7 @@ pub use unfinished::{Unfinished, expire};
 use self::handshake::Opening;
 use self::request::Request;
 use self::unfinished::Ticket;
-use super::accept::{Arrival, Load};
+use super::accept::Arrival;
 use super::relay::Relay;
 use super::{Proxy, Visitor, cancel, log_close, replication, send_fatal};
 use crate::backend::Secrets;
@@ -60,7 +60,7 @@ struct Login<'a> {
     out: BytesMut,
 }
 
-pub async fn run(proxy: Arc<Proxy>, socket: Socket, arrival: Arrival, mut ticket: Ticket, load: Load) {
+pub async fn run(proxy: Arc<Proxy>, socket: Socket, arrival: Arrival, mut ticket: Ticket) {
     let setup = proxy.pooler.setup();
     let (connection, opening) = handshake::open(socket, &setup, &arrival, &mut ticket).await;
     let mut request = None;
@@ -80,7 +80,7 @@ pub async fn run(proxy: Arc<Proxy>, socket: Socket, arrival: Arrival, mut ticket
                 out: BytesMut::new(),
             };
             match login.admit(ticket).await {
-                Ok((client, destination)) => return hand_over(&proxy, connection, client, destination, load),
+                Ok((client, destination)) => return hand_over(&proxy, connection, client, destination),
                 Err(error) => (Some(connection), error),
             }
         }
@@ -105,12 +105,10 @@ pub async fn run(proxy: Arc<Proxy>, socket: Socket, arrival: Arrival, mut ticket
 }
 
 /// A new task, so that the client does not keep the memory of this one.
-fn hand_over(proxy: &Arc<Proxy>, connection: Connection, client: Registered, destination: Destination, load: Load) {
+fn hand_over(proxy: &Arc<Proxy>, connection: Connection, client: Registered, destination: Destination) {
     match destination {
-        Destination::Relay(plan, greeting) => {
-            threads::spawn_here(Relay::run(connection, client, plan, &greeting, load))
-        }
-        Destination::Replication(lease) => threads::spawn_here(replication::relay(connection, client, lease, load)),
+        Destination::Relay(plan, greeting) => threads::spawn_here(Relay::run(connection, client, plan, &greeting)),
+        Destination::Replication(lease) => threads::spawn_here(replication::relay(connection, client, lease)),
         Destination::Console { is_owner } => (proxy.console)(proxy.clone(), Visitor { connection, client, is_owner }),
     }
 }

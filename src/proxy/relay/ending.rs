@@ -14,8 +14,10 @@ use crate::wire::{Report, sqlstate};
 const TERMINATE: &[u8] = b"X\0\0\0\x04";
 pub const VANISHED: &str = "client unexpected eof";
 const GOODBYE: &str = "client close request";
-/// How often the server is asked whether a departed client's statement is waiting for a lock.
+/// How often a departed client's statement is looked at.
 const LOCK_WAIT_CHECK: Duration = Duration::from_millis(250);
+/// The server is asked less and less often whether that statement waits for a lock.
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub enum Ending {
@@ -92,15 +94,19 @@ impl Relay {
                 "SELECT FROM pg_lock_status() WHERE locktype = 'advisory' AND NOT granted AND pid = {}",
                 member.pid()
             );
+            let (mut pause, patience) =
+                (LOCK_WAIT_CHECK / 8, Moment::now().timeout(pool.terms().setup.settings().abandoned_query_timeout));
             while member.client() == Some(client.id) {
                 let mut is_waiting = false;
-                if pool.query_aside(Some(&member.key.endpoint), &sql, |_| is_waiting = true).await.is_err()
-                    || is_waiting
-                {
+                // If the server cannot be asked, `abandoned_query_timeout` decides.
+                let is_unknown =
+                    pool.query_aside(Some(&member.key.endpoint), &sql, |_| is_waiting = true).await.is_err();
+                if is_waiting || is_unknown && Moment::now() >= patience {
                     let report = Report::fatal(sqlstate::QUERY_CANCELED, "the client left while it waited for a lock");
                     return client.order(Order::Kill { report, holder_of: Some(member.id) });
                 }
-                tokio::time::sleep(LOCK_WAIT_CHECK).await;
+                pause = (pause * 2).min(LONGEST_PAUSE);
+                tokio::time::sleep(pause).await;
             }
         });
     }

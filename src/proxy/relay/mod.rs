@@ -8,9 +8,9 @@ mod ending;
 mod holding;
 mod incidents;
 mod seeking;
+mod task;
 mod timeouts;
 
-use std::cell::RefCell;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -21,7 +21,7 @@ use tokio::sync::oneshot;
 use self::alarm::Alarm;
 use self::ending::{Ending, VANISHED};
 use self::seeking::Claim;
-use super::accept::Load;
+use self::task::{Scratch, Task};
 use crate::clock::Moment;
 use crate::config::PoolMode;
 use crate::net::{Connection, Splicer};
@@ -37,16 +37,6 @@ const READ_AHEAD: usize = 64 << 10;
 const MAX_BACKLOG: usize = 2 * READ_LEN;
 /// After this many reads, other clients get their turn.
 const ROUNDS: usize = 8;
-
-struct Scratch {
-    input: Box<[u8]>,
-    actions: Actions,
-    splicer: Splicer,
-}
-
-thread_local! {
-    static SCRATCH: RefCell<Scratch> = RefCell::new(Scratch { input: vec![0; READ_LEN].into(), actions: Actions::default(), splicer: Splicer::default() });
-}
 
 type Waiting<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
@@ -93,7 +83,6 @@ pub struct Relay {
     has_input: bool,
     is_running: bool,
     is_plan_stale: bool,
-    _load: Load,
 }
 
 /// What one poll of a relay works with.
@@ -116,14 +105,8 @@ fn context<'a>(plan: &'a Plan, site: &'a Site, now: Moment) -> session::Context<
 }
 
 impl Relay {
-    pub fn run(
-        connection: Connection,
-        client: Registered,
-        plan: Arc<Plan>,
-        greeting: &Greeting,
-        load: Load,
-    ) -> impl Future<Output = ()> + use<> {
-        let mut slot = Some(Relay {
+    pub fn run(connection: Connection, client: Registered, plan: Arc<Plan>, greeting: &Greeting) -> Task {
+        Task::new(Relay {
             has_input: !connection.unread().is_empty(),
             connection,
             session: Session::new(client.id, greeting.origin.clone()),
@@ -138,19 +121,6 @@ impl Relay {
             published: greeting.origin.parameters.identity(),
             is_running: false,
             is_plan_stale: false,
-            _load: load,
-        });
-        let mut is_new = true;
-        std::future::poll_fn(move |cx| {
-            let Some(relay) = &mut slot else { return Poll::Ready(()) };
-            if std::mem::take(&mut is_new) {
-                relay.client.wake_on_mail(cx.waker());
-            }
-            let Err(ending) = SCRATCH.with_borrow_mut(|scratch| relay.poll(cx, scratch)) else { return Poll::Pending };
-            if let Some(relay) = slot.take() {
-                relay.end(ending);
-            }
-            Poll::Ready(())
         })
     }
 

@@ -29,7 +29,7 @@ impl Sink for Pass<'_> {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn token(&mut self, token: Token<'_>, start: usize) {
         let statement = &mut self.findings.statement;
         if token == Token::Symbol(b';') && statement.depth == 0 {
@@ -56,7 +56,7 @@ impl Sink for Pass<'_> {
 }
 
 impl Pass<'_> {
-    #[inline]
+    #[inline(never)]
     fn name(&mut self, written: &[u8], quoted: bool) -> Previous {
         let findings = &mut *self.findings;
         findings.last_name.set(written, quoted);
