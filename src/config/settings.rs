@@ -250,7 +250,7 @@ settings! {
         workers: usize = "0" => restart;
         /// Clients gather on as few workers as stay below this share of a core each; 0 always uses them all.
         worker_busy_percent: usize = "50" => reload;
-        /// Runs workers under `SCHED_BATCH`: on a machine with no free core, they wait their turn and do more in it.
+        /// Workers send short writes together, by io_uring where it is allowed, and run under `SCHED_BATCH`.
         worker_batching: bool = "1" => restart;
         /// The file that holds the process id.
         pidfile: Option<PathBuf> = "" => restart;

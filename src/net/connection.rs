@@ -13,10 +13,13 @@ use tokio_util::codec::Decoder;
 
 use super::Stream;
 use super::options::{Delivery, delivery};
+use crate::threads::Batched;
 use crate::wire::CodecError;
 
 /// An unfinished message up to this size is moved in front of the next read, rather than the read behind it.
 const MAX_PREFIX: usize = 8 << 10;
+/// A longer write is not worth copying into a batch.
+const MAX_BATCHED: usize = 16 << 10;
 /// Less than this fits in any peer's receive buffer.
 const BULK: u32 = 32 << 10;
 
@@ -29,6 +32,8 @@ pub struct Connection {
     /// Written since the kernel last said that all had been delivered.
     unconfirmed: u32,
     is_timeout_lifted: bool,
+    /// A write has gone into the worker's batch, and its outcome has not been taken.
+    is_batched: bool,
 }
 
 /// All that has been read and not used. It goes back by [`Connection::keep`].
@@ -64,7 +69,14 @@ fn poll_records(stream: &mut Stream, cx: &mut Context<'_>, room: &mut [u8]) -> P
 
 impl Connection {
     pub fn new(stream: Stream) -> Connection {
-        Connection { stream, inbox: BytesMut::new(), outbox: None, unconfirmed: 0, is_timeout_lifted: false }
+        Connection {
+            stream,
+            inbox: BytesMut::new(),
+            outbox: None,
+            unconfirmed: 0,
+            is_timeout_lifted: false,
+            is_batched: false,
+        }
     }
 
     #[inline]
@@ -126,7 +138,50 @@ impl Connection {
         if head.is_empty() && tail.is_empty() { Ok(()) } else { self.write_some(cx, head, tail) }
     }
 
+    /// As [`Connection::write`], but the bytes may go with other sockets' at the end of the worker's
+    /// round. Call [`Connection::leave_batch`] before this connection goes to another task.
+    #[inline]
+    pub fn write_soon(&mut self, cx: &mut Context<'_>, head: &mut BytesMut, tail: &[u8]) -> io::Result<()> {
+        if head.is_empty() && tail.is_empty() || self.join_batch(cx, head, tail) {
+            Ok(())
+        } else {
+            self.write_some(cx, head, tail)
+        }
+    }
+
+    fn join_batch(&mut self, cx: &Context<'_>, head: &mut BytesMut, tail: &[u8]) -> bool {
+        self.leave_batch();
+        let len = head.len() + tail.len();
+        let Stream::Plain(socket) = &self.stream else { return false };
+        self.is_batched = len <= MAX_BATCHED
+            && self.outbox.is_none()
+            && socket.watch().is_some_and(|watch| watch.write_later([head, tail], cx));
+        if self.is_batched {
+            self.note_written(len);
+            head.clear();
+        }
+        self.is_batched
+    }
+
+    /// Afterwards, all that was written is either sent or in the backlog.
+    #[inline]
+    pub fn leave_batch(&mut self) {
+        if self.is_batched {
+            self.take_outcome(true);
+        }
+    }
+
+    fn take_outcome(&mut self, now: bool) {
+        match self.stream.socket().watch().map_or(Batched::Sent, |watch| watch.batched(now)) {
+            Batched::Waiting => return,
+            Batched::Sent => {}
+            Batched::Unsent(bytes) => self.outbox = Some(bytes),
+        }
+        self.is_batched = false;
+    }
+
     fn write_some(&mut self, cx: &mut Context<'_>, head: &mut BytesMut, tail: &[u8]) -> io::Result<()> {
+        self.leave_batch();
         let len = head.len() + tail.len();
         self.note_written(len);
         let stream = Pin::new(&mut self.stream);
@@ -171,6 +226,9 @@ impl Connection {
 
     #[inline]
     pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.is_batched {
+            self.take_outcome(false);
+        }
         if self.outbox.is_none() { Poll::Ready(Ok(())) } else { self.poll_outbox(cx) }
     }
 

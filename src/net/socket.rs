@@ -22,14 +22,12 @@ pub struct Socket(State);
 
 #[derive(Debug)]
 enum State {
-    OnWorker(OwnedFd, Watch),
+    /// The watch comes first, since it must be dropped before the descriptor is closed.
+    OnWorker(Watch, OwnedFd),
     /// Unix sockets too: reading and writing are the same calls.
     OnControl(Box<TcpStream>),
     /// A new one has usually got its first bytes already.
-    Unwatched {
-        fd: OwnedFd,
-        is_new: bool,
-    },
+    Unwatched { fd: OwnedFd, is_new: bool },
     /// It could not be moved to this thread.
     Lost,
 }
@@ -61,9 +59,18 @@ impl Socket {
     #[inline]
     pub fn fd(&self) -> io::Result<BorrowedFd<'_>> {
         match &self.0 {
-            State::OnWorker(fd, _) | State::Unwatched { fd, .. } => Ok(fd.as_fd()),
+            State::OnWorker(_, fd) | State::Unwatched { fd, .. } => Ok(fd.as_fd()),
             State::OnControl(stream) => Ok(stream.as_fd()),
             State::Lost => Err(io::ErrorKind::NotConnected.into()),
+        }
+    }
+
+    /// `Some` if this thread is a worker, and watches it.
+    #[inline]
+    pub(super) fn watch(&self) -> Option<&Watch> {
+        match &self.0 {
+            State::OnWorker(watch, _) if watch.is_here() => Some(watch),
+            _ => None,
         }
     }
 
@@ -75,7 +82,7 @@ impl Socket {
     #[cold]
     fn move_here(&mut self) -> io::Result<()> {
         let fd = match std::mem::replace(&mut self.0, State::Lost) {
-            State::OnWorker(fd, watch) => {
+            State::OnWorker(watch, fd) => {
                 watch.leave(fd.as_fd());
                 fd
             }
@@ -84,7 +91,7 @@ impl Socket {
             State::Lost => return Err(io::ErrorKind::NotConnected.into()),
         };
         self.0 = match threads::current_worker() {
-            Some(worker) => Watch::new(worker, &fd).map(|watch| State::OnWorker(fd, watch))?,
+            Some(worker) => Watch::new(worker, &fd).map(|watch| State::OnWorker(watch, fd))?,
             None => State::OnControl(Box::new(TcpStream::from_std(fd.into())?)),
         };
         Ok(())
@@ -98,8 +105,8 @@ impl Socket {
         mut read: impl FnMut(BorrowedFd<'_>) -> io::Result<(T, bool)>,
     ) -> Poll<io::Result<T>> {
         match &self.0 {
-            State::OnWorker(_, watch) if watch.is_here() && !watch.poll_readable(cx) => Poll::Pending,
-            State::OnWorker(fd, watch) if watch.is_here() => {
+            State::OnWorker(watch, _) if watch.is_here() && !watch.poll_readable(cx) => Poll::Pending,
+            State::OnWorker(watch, fd) if watch.is_here() => {
                 let result = read(fd.as_fd());
                 if is_pending(&result) || matches!(result, Ok((_, true))) {
                     watch.note_drained();
@@ -127,7 +134,7 @@ impl Socket {
                     stream.try_io(Interest::READABLE, || read(stream.as_fd()))
                 }
                 // What it already has to read comes as its first event.
-                State::OnWorker(_, watch) if watch.is_here() && !watch.poll_readable(cx) => return Poll::Pending,
+                State::OnWorker(watch, _) if watch.is_here() && !watch.poll_readable(cx) => return Poll::Pending,
                 _ => self.move_here().and(Err(Errno::AGAIN.into())),
             };
             if !is_pending(&result) {
@@ -140,7 +147,7 @@ impl Socket {
     #[cold]
     fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         match &mut self.0 {
-            State::OnWorker(fd, watch) if watch.is_here() => watch
+            State::OnWorker(watch, fd) if watch.is_here() => watch
                 .await_room(OwnedFd::as_fd(fd), cx)
                 .map_or_else(|error| Poll::Ready(Err(error)), |()| Poll::Pending),
             State::OnControl(stream) if threads::current_worker().is_none() => {
@@ -170,8 +177,7 @@ impl Socket {
     /// Whether the peer has neither sent anything nor gone. On its own worker, this costs no system call.
     #[inline]
     pub fn is_silent(&self) -> bool {
-        matches!(&self.0, State::OnWorker(_, watch) if watch.is_here() && !watch.is_readable())
-            || !self.has_any(PollFlags::IN)
+        self.watch().is_some_and(|watch| !watch.is_readable()) || !self.has_any(PollFlags::IN)
     }
 
     /// Whether the peer has closed its side, even behind bytes that are not read yet.

@@ -45,6 +45,8 @@ impl Splicer {
         cx: &mut Context<'_>,
         scratch: &mut [u8],
     ) -> Option<(usize, io::Result<()>)> {
+        to.leave_batch();
+        to.backlog().is_none().then_some(())?;
         let (Stream::Plain(source), Stream::Plain(sink)) = (&mut from.stream, &to.stream) else { return None };
         let sink = sink.fd().ok()?;
         if self.0.is_none() {

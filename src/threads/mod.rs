@@ -3,6 +3,7 @@
 //! The control thread runs Tokio, and has all the timers. A worker has an event loop of its own, and
 //! whatever it asks of Tokio is done on the control thread.
 
+mod batch;
 pub mod spread;
 mod worker;
 
@@ -14,7 +15,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::time::Sleep;
 
-pub use worker::{Watch, Worker};
+pub use worker::{Batched, Watch, Worker};
 
 use crate::clock::Moment;
 use crate::config::Settings;
@@ -87,7 +88,7 @@ impl Threads {
                 is_batched.then(schedule_in_batches);
                 INDEX.set(index);
                 WORKER.set(Some(worker));
-                worker.run();
+                worker.run(is_batched);
             })?;
             Ok(worker)
         };

@@ -12,9 +12,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::{Context, Waker};
 
 use async_task::{Runnable, ScheduleInfo, WithInfo};
+use bytes::BytesMut;
 use parking_lot::Mutex;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
+
+use super::batch::Batch;
 
 const EVENTS_AT_ONCE: usize = 512;
 /// Tasks that keep waking each other cannot keep the sockets waiting for longer than this many runs.
@@ -36,6 +39,9 @@ struct Source {
     is_readable: bool,
     /// The end of the stream is not reported again, so it stays readable.
     has_ended: bool,
+    is_in_batch: bool,
+    /// What the batch could not send.
+    unsent: Option<Box<BytesMut>>,
     waker: Option<Waker>,
 }
 
@@ -45,10 +51,32 @@ struct Local {
     ready: RefCell<VecDeque<Runnable>>,
     /// Tasks that woke themselves, to let the others have a turn.
     yielded: RefCell<Vec<Runnable>>,
+    batch: RefCell<Batch>,
+}
+
+impl Local {
+    fn send_batch(&self) {
+        let mut sources = self.sources.borrow_mut();
+        self.batch.borrow_mut().send(|fd, unsent| {
+            let source = &mut sources[fd as usize];
+            source.is_in_batch = false;
+            if !unsent.is_empty() {
+                source.unsent = Some(Box::new(unsent.into()));
+                source.waker.as_ref().inspect(|waker| waker.wake_by_ref());
+            }
+        });
+    }
+}
+
+/// What became of a write that went into the batch.
+pub enum Batched {
+    Waiting,
+    Sent,
+    Unsent(Box<BytesMut>),
 }
 
 thread_local! {
-    static LOCAL: Local = const { Local { sources: RefCell::new(Vec::new()), ready: RefCell::new(VecDeque::new()), yielded: RefCell::new(Vec::new()) } };
+    static LOCAL: Local = const { Local { sources: RefCell::new(Vec::new()), ready: RefCell::new(VecDeque::new()), yielded: RefCell::new(Vec::new()), batch: RefCell::new(Batch::OFF) } };
 }
 
 impl Worker {
@@ -86,10 +114,14 @@ impl Worker {
         }
     }
 
-    pub(super) fn run(&self) {
+    pub(super) fn run(&self, batches: bool) {
         let mut events = Vec::with_capacity(EVENTS_AT_ONCE);
         LOCAL.with(|local| {
+            batches.then(|| local.batch.replace(Batch::new()));
             loop {
+                if !local.batch.borrow().is_empty() {
+                    local.send_batch();
+                }
                 let has_work = !local.ready.borrow().is_empty() || !local.yielded.borrow().is_empty();
                 // The only error that a valid call can have is an interruption.
                 _ = epoll::wait(
@@ -113,6 +145,9 @@ impl Worker {
                     let Some(runnable) = local.ready.borrow_mut().pop_front() else { break };
                     // A panic ends one client.
                     _ = catch_unwind(AssertUnwindSafe(|| runnable.run()));
+                    if local.batch.borrow().is_full() {
+                        local.send_batch();
+                    }
                 }
             }
         });
@@ -178,6 +213,36 @@ impl Watch {
         self.source(|source| source.is_readable = source.has_ended);
     }
 
+    /// Puts a write in the batch, if there will be others to share it, and says whether it did.
+    /// Until [`Watch::batched`] has its outcome, the socket must get no other write, and stay on this thread.
+    #[inline]
+    pub fn write_later(&self, parts: [&[u8]; 2], cx: &Context<'_>) -> bool {
+        let is_taken = LOCAL.with(|local| {
+            let mut batch = local.batch.borrow_mut();
+            !(batch.is_empty() && local.ready.borrow().is_empty()) && batch.push(self.fd, parts)
+        });
+        if is_taken {
+            self.poll_readable(cx);
+            self.source(|source| source.is_in_batch = true);
+        }
+        is_taken
+    }
+
+    /// With `now`, the batch is sent if the write is still in it.
+    #[inline]
+    pub fn batched(&self, now: bool) -> Batched {
+        if now && self.source(|source| source.is_in_batch) {
+            LOCAL.with(Local::send_batch);
+        }
+        self.source(|source| {
+            if source.is_in_batch {
+                Batched::Waiting
+            } else {
+                source.unsent.take().map_or(Batched::Sent, Batched::Unsent)
+            }
+        })
+    }
+
     /// A write has found no room. Few sockets ever do, so only they are watched for it.
     pub fn await_room(&mut self, fd: BorrowedFd<'_>, cx: &Context<'_>) -> io::Result<()> {
         self.poll_readable(cx);
@@ -198,6 +263,8 @@ impl Drop for Watch {
     fn drop(&mut self) {
         // From another thread, the entry stays until its descriptor is watched again.
         if self.is_here() {
+            // The descriptor's number is about to be free for another client.
+            self.batched(true);
             drop(self.source(std::mem::take));
         }
     }

@@ -143,3 +143,21 @@ fn message_that_outlasts_its_copy_is_finished_before_the_backend_moves_on() {
         assert_eq!(rig.client().value("select 1"), "1");
     }
 }
+
+#[test]
+fn writes_that_go_together_reach_full_sockets_whole_and_in_order() {
+    for batching in [1, 0] {
+        let rig = setup().set("workers", 1).set("worker_batching", batching).set("tcp_socket_buffer", 4096);
+        let rig = rig.pool_size(8).start();
+        std::thread::scope(|threads| {
+            for (number, mut client) in (0..16).map(|_| rig.client()).enumerate().collect::<Vec<_>>() {
+                threads.spawn(move || {
+                    for round in 0..20 {
+                        let text = format!("{number}:{round};").repeat(2500);
+                        assert!(client.execute("select $1::text", &[&text]).value() == text);
+                    }
+                });
+            }
+        });
+    }
+}

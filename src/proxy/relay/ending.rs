@@ -53,7 +53,7 @@ impl Relay {
     pub(super) fn wind_down(&mut self, since: Moment, reason: &'static str, now: Moment) -> Result<(), Ending> {
         let has_input = self.has_input && !self.connection.unread().is_empty();
         let goes_on = match &self.phase {
-            Phase::Free | Phase::Keeping(_) => has_input && reason == GOODBYE,
+            Phase::Free | Phase::Keeping(_) => (has_input || self.connection.backlog().is_some()) && reason == GOODBYE,
             Phase::Queued => reason == GOODBYE && self.claim.is_none(),
             Phase::Parked(_) | Phase::Roomless(_) => false,
             Phase::Attached(lease) => {
@@ -123,6 +123,7 @@ impl Relay {
         };
         log_close(self.plan.terms.setup.settings(), &**self.client, self.client.connected, reason, report);
         self.report_locks(kind, reason);
+        self.connection.leave_batch();
         let is_shared = self.shares_backends();
         let (lease, is_lost) = (self.take_lease(), matches!(ending, Ending::Lost(_)));
         let is_between_messages = lease.as_ref().is_none_or(|lease| lease.backend.link.unread_reply() == 0);

@@ -33,6 +33,9 @@ impl Relay {
             }
             _ => {}
         }
+        if link.is_between_transactions() {
+            backend.connection.leave_batch();
+        }
         // Until a cancel has landed, it could hit a probe or the next client.
         let is_settled = link.is_between_transactions()
             && backend.connection.backlog().is_none()

@@ -260,7 +260,8 @@ impl Relay {
     ) -> Result<bool, Ending> {
         let Phase::Attached(lease) = &mut self.phase else { return Ok(false) };
         let Lease { backend, site, .. } = &mut **lease;
-        if backend.connection.backlog().is_some() && backend.connection.poll_flush(step.cx).is_ready() {
+        let had_backlog = backend.connection.backlog().is_some();
+        if backend.connection.poll_flush(step.cx).is_ready() && had_backlog {
             self.note_activity(step);
             self.forward(step, &[]);
             return Ok(true);
@@ -309,7 +310,7 @@ impl Relay {
 
     #[inline]
     fn reply(&mut self, step: &mut Step<'_, '_>, run: &[u8]) {
-        if self.connection.write(step.cx, &mut step.actions.to_client, run).is_err() {
+        if self.connection.write_soon(step.cx, &mut step.actions.to_client, run).is_err() {
             self.note_gone(VANISHED, step.now);
         }
     }
@@ -318,7 +319,7 @@ impl Relay {
     #[inline]
     fn forward(&mut self, step: &mut Step<'_, '_>, run: &[u8]) {
         if let Phase::Attached(lease) = &mut self.phase {
-            _ = lease.backend.connection.write(step.cx, &mut step.actions.to_server, run);
+            _ = lease.backend.connection.write_soon(step.cx, &mut step.actions.to_server, run);
         }
     }
 

@@ -178,7 +178,10 @@ impl Relay {
     pub(super) fn take_lease(&mut self) -> Option<Box<Lease>> {
         self.client.set_state(ClientState::Idle);
         match std::mem::replace(&mut self.phase, Phase::Free) {
-            Phase::Attached(lease) | Phase::Keeping(lease) => return Some(lease),
+            Phase::Attached(mut lease) | Phase::Keeping(mut lease) => {
+                lease.backend.connection.leave_batch();
+                return Some(lease);
+            }
             Phase::Queued => {
                 self.plan.pool.withdraw(&self.client);
                 if let Some(Ok(lease)) = self.client.take_grant() {

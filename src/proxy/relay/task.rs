@@ -32,7 +32,11 @@ impl Task {
 
     #[cold]
     fn move_home(&mut self) {
-        let Some(relay) = self.relay.take() else { return };
+        let Some(mut relay) = self.relay.take() else { return };
+        relay.connection.leave_batch();
+        if let Phase::Attached(lease) = &mut relay.phase {
+            lease.backend.connection.leave_batch();
+        }
         let home = relay.plan.terms.dialer.threads.home(relay.client.id);
         // The alarm would wake this task, so the new one sets its own.
         home.spawn(Task::new(Relay { alarm: Alarm::default(), ..relay }));

@@ -53,5 +53,6 @@ fn memory_and_descriptors_stay_flat() {
         assert!(late < early + SLACK, "memory grew from {early} to {late} bytes");
     });
     rig.wait_for_no_locks();
-    eventually("only backends have added descriptors", || others() <= descriptors);
+    // Each of the two workers opens a pipe for its first long message.
+    eventually("only backends have added descriptors", || others() <= descriptors + 4);
 }
