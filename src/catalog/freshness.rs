@@ -8,6 +8,7 @@ use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 
 use super::Snapshot;
+use crate::sql::Effects;
 
 /// Every probe after opaque code reads each of these.
 const MAX_CUSTOM_SETTINGS: usize = 500;
@@ -20,6 +21,7 @@ pub struct Catalog {
     snapshot: ArcSwap<Snapshot>,
     /// The snapshot's version while it can be believed, and zero otherwise.
     trusted: AtomicU64,
+    has_nameless: AtomicBool,
     state: Mutex<State>,
     custom_settings: Mutex<BTreeSet<Box<[u8]>>>,
     sequences_read: AtomicBool,
@@ -67,6 +69,15 @@ impl Catalog {
         version != 0 && self.trusted.load(Ordering::SeqCst) == version
     }
 
+    /// What any statement may have done, beyond what a verdict from this version of the snapshot says.
+    #[inline]
+    pub fn unsaid(&self, version: u64) -> Effects {
+        // Read first: if the version is still trusted afterwards, this was its own.
+        let nameless =
+            if self.has_nameless.load(Ordering::SeqCst) { self.snapshot().nameless.always } else { Effects::empty() };
+        if self.trusts(version) { nameless } else { Effects::OPAQUE }
+    }
+
     fn update(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.state.lock();
         change(&mut state);
@@ -103,7 +114,10 @@ impl Catalog {
 
     pub fn publish(&self, reading: Reading, mut snapshot: Snapshot) {
         self.update(|state| {
+            self.trusted.store(0, Ordering::SeqCst);
             snapshot.version = LAST_VERSION.fetch_add(1, Ordering::Relaxed) + 1;
+            snapshot.nameless.settings.iter().for_each(|name| self.note_custom_setting(name));
+            self.has_nameless.store(!snapshot.nameless.always.is_empty(), Ordering::SeqCst);
             self.snapshot.store(Arc::new(snapshot));
             (state.changes_read, state.expired, state.failure) = (Some(reading.0), false, None);
         });

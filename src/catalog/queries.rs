@@ -182,7 +182,7 @@ pub fn routes_query(routines: &[u32], relations: &[u32]) -> String {
     format!(
         "WITH uses AS MATERIALIZED (
            SELECT 'routine' AS source_kind, refobjid AS source, classid, objid, objsubid FROM pg_depend
-           WHERE refclassid = 'pg_proc'::regclass AND refobjid = ANY ({routine_oids})
+           WHERE refclassid = 'pg_proc'::regclass AND refobjid = ANY ({routine_oids}) AND deptype <> 'p'
            UNION SELECT 'relation', refobjid, classid, objid, 0 FROM pg_depend
            WHERE refclassid = 'pg_class'::regclass AND refobjid = ANY ({relation_oids})
            AND classid IN ('pg_rewrite'::regclass, 'pg_policy'::regclass, 'pg_proc'::regclass)),

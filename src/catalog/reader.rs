@@ -127,7 +127,8 @@ impl Reader {
                 Object::Ddl => snapshot.vocabulary.on_ddl = node.watch,
                 // Every statement would count as DDL, or as a wait for a lock.
                 Object::Nameless => {
-                    let always = node.watch.always & Effects::OPAQUE.difference(Effects::ADVANCES_SEQUENCE);
+                    let mut always = node.watch.always & Effects::OPAQUE.difference(Effects::ADVANCES_SEQUENCE);
+                    always.set(Effects::LISTED_SETTINGS, always.intersects(Effects::SETTINGS));
                     snapshot.nameless = Watch { always, ..node.watch };
                 }
                 _ if node.is_builtin || node.watch.effects().is_empty() => {}

@@ -1,11 +1,13 @@
 //! What an operator can do to the running proxy, by console or by signal.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Proxy;
+use crate::clock::Moment;
 use crate::config::Config;
 use crate::daemon::{self, State};
 use crate::pool::{CONSOLE, Database, Member, Shutdown};
@@ -92,7 +94,7 @@ impl Proxy {
         self.scope(database).iter().flat_map(|database| database.members()).collect()
     }
 
-    fn log_pinned(&self, what: &str, members: &[Arc<Member>], is_awaited: impl Fn(&Member) -> bool) {
+    fn log_pinned(&self, what: &str, members: &[Arc<Member>], mut is_awaited: impl FnMut(&Member) -> bool) {
         for member in members.iter().filter(|member| !member.pins().is_empty() && is_awaited(member)) {
             let client = member.client().map_or("a client that has left".into(), |id| self.pooler.describe_client(id));
             let locks = member
@@ -118,13 +120,12 @@ impl Proxy {
         is_awaited: impl Fn(&Member) -> bool,
         is_done: impl Fn() -> bool,
     ) {
-        for round in 0.. {
-            if is_done() {
-                return;
+        let (mut named, mut reminded) = (HashSet::new(), Moment::now());
+        while !is_done() {
+            if Moment::now() >= reminded + REMINDER {
+                (named, reminded) = (HashSet::new(), Moment::now());
             }
-            if round % (REMINDER.as_millis() / POLL.as_millis()) == 0 {
-                self.log_pinned(what, &self.members(database), &is_awaited);
-            }
+            self.log_pinned(what, &self.members(database), |member| is_awaited(member) && named.insert(member.id));
             tokio::time::sleep(POLL).await;
         }
     }

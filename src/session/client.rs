@@ -45,9 +45,7 @@ impl Judged {
     #[inline]
     pub fn new(text: &[u8], dialect: Dialect, cx: &Context<'_>) -> Judged {
         let snapshot = cx.snapshot();
-        let mut verdict =
-            MEMO.with_borrow_mut(|memo| memo.analyze(text, dialect, &snapshot.vocabulary, snapshot.version));
-        verdict.absorb(&snapshot.nameless);
+        let verdict = MEMO.with_borrow_mut(|memo| memo.analyze(text, dialect, &snapshot.vocabulary, snapshot.version));
         Judged { verdict, version: snapshot.version }
     }
 }

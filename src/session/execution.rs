@@ -87,7 +87,8 @@ impl Execution<'_> {
         let verdict = &self.judged.verdict;
         let mut task = Box::new(Task {
             command: verdict.command().cloned(),
-            is_counted: verdict.counted_call().is_some() && cx.catalog.trusts(self.judged.version),
+            // If the snapshot is stale, a probe checks the count when the transaction ends.
+            is_counted: verdict.counted_call().is_some(),
             may_block: verdict.effects.contains(Effects::BLOCKS),
             knows_settings: !link.doubt.effects.intersects(Effects::SETTINGS)
                 && link.status == reply::Status::Idle

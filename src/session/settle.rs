@@ -27,14 +27,14 @@ pub fn settle(session: &mut Session, link: &mut Link, cx: &Context<'_>, actions:
     if let Some(version) = link.version.take() {
         let ran = std::mem::take(&mut link.ran);
         advanced = Some(ran.contains(Effects::ADVANCES_SEQUENCE) && cx.catalog.sequences_are_read());
-        let is_trusted = cx.catalog.trusts(version);
-        if !is_trusted
+        let unsaid = cx.catalog.unsaid(version);
+        if !unsaid.is_empty()
             || cx.policy.probe_always
             || !link.bound.is_empty()
             || link.definition.is_some()
             || !link.lent.is_empty()
         {
-            end_transaction(link, cx, is_trusted);
+            end_transaction(link, cx, unsaid);
         }
     }
     if !link.doubt.effects.is_empty() || link.locks.is_unknown() {
@@ -49,9 +49,9 @@ pub fn settle(session: &mut Session, link: &mut Link, cx: &Context<'_>, actions:
 }
 
 #[cold]
-fn end_transaction(link: &mut Link, cx: &Context<'_>, is_trusted: bool) {
-    if !is_trusted && cx.policy.shares_backends() {
-        link.doubt_about(Effects::OPAQUE);
+fn end_transaction(link: &mut Link, cx: &Context<'_>, unsaid: Effects) {
+    if cx.policy.shares_backends() {
+        link.doubt_about(unsaid);
     }
     if cx.policy.probe_always {
         link.doubt_about(Effects::PROBED);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::arguments::Argument;
 use super::lock::{CallSite, Level};
-use super::{Effects, NameHash, Watch};
+use super::{Effects, NameHash};
 
 /// Inert text has no effects that need a probe and no details, and so costs no allocation.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
@@ -16,17 +16,6 @@ pub struct Verdict {
 impl Verdict {
     /// For a statement whose text was never seen.
     pub const UNSEEN: Verdict = Verdict { effects: Effects::OPAQUE.union(Effects::COPY), details: None };
-
-    /// Adds what the statement can do without naming it.
-    #[inline]
-    pub fn absorb(&mut self, watch: &Watch) {
-        if !watch.always.is_empty() {
-            self.effects |= watch.always;
-            let details = Arc::make_mut(self.details.get_or_insert_default());
-            details.settings.extend_from_slice(&watch.settings);
-            details.command.take_if(|command| matches!(command, Command::LockCall | Command::Cleanup { .. }));
-        }
-    }
 
     pub fn command(&self) -> Option<&Command> {
         self.details.as_ref()?.command.as_ref()

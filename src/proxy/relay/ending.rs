@@ -17,7 +17,7 @@ const GOODBYE: &str = "client close request";
 /// How often a departed client's statement is looked at.
 const LOCK_WAIT_CHECK: Duration = Duration::from_millis(250);
 /// The server is asked less and less often whether that statement waits for a lock.
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub enum Ending {
@@ -58,13 +58,13 @@ impl Relay {
             Phase::Parked(_) | Phase::Roomless(_) => false,
             Phase::Attached(lease) => {
                 let link = &lease.backend.link;
-                let is_overdue = link.may_hold_locks()
+                let is_overdue = link.pins().contains(Pins::LOCK)
                     && now >= since.timeout(self.plan.terms.setup.settings().abandoned_query_timeout);
                 match link.departure() {
                     _ if is_overdue => false,
                     Departure::Finish { may_wait_for_lock } => {
-                        if may_wait_for_lock {
-                            self.watch_lock_wait();
+                        if may_wait_for_lock || link.may_hold_locks() {
+                            self.watch_locks();
                         }
                         true
                     }
@@ -82,27 +82,24 @@ impl Relay {
         Ok(())
     }
 
-    /// Only the server knows whether a statement that names a lock is waiting for it, or working.
-    fn watch_lock_wait(&mut self) {
+    /// Only the server knows whether a statement that may take a lock is waiting for it, holds it, or has none.
+    fn watch_locks(&mut self) {
         let Phase::Attached(lease) = &self.phase else { return };
         let (pool, member, client) = (lease.pool().clone(), lease.member.clone(), Arc::clone(&self.client));
-        if std::mem::replace(&mut self.rare().is_lock_wait_watched, true) {
+        if std::mem::replace(&mut self.rare().are_locks_watched, true) {
             return;
         }
         self.plan.terms.dialer.threads.spawn(async move {
-            let sql = format!(
-                "SELECT FROM pg_lock_status() WHERE locktype = 'advisory' AND NOT granted AND pid = {}",
-                member.pid()
-            );
+            let sql =
+                format!("SELECT granted FROM pg_lock_status() WHERE locktype = 'advisory' AND pid = {}", member.pid());
             let (mut pause, patience) =
                 (LOCK_WAIT_CHECK / 8, Moment::now().timeout(pool.terms().setup.settings().abandoned_query_timeout));
             while member.client() == Some(client.id) {
-                let mut is_waiting = false;
-                // If the server cannot be asked, `abandoned_query_timeout` decides.
-                let is_unknown =
-                    pool.query_aside(Some(&member.key.endpoint), &sql, |_| is_waiting = true).await.is_err();
-                if is_waiting || is_unknown && Moment::now() >= patience {
-                    let report = Report::fatal(sqlstate::QUERY_CANCELED, "the client left while it waited for a lock");
+                let (mut is_waiting, mut has_locks) = (false, false);
+                let on_row = |row: &[&[u8]]| (is_waiting, has_locks) = (is_waiting || row == [b"f"], true);
+                let is_unknown = pool.query_aside(Some(&member.key.endpoint), &sql, on_row).await.is_err();
+                if is_waiting || (has_locks || is_unknown) && Moment::now() >= patience {
+                    let report = Report::fatal(sqlstate::QUERY_CANCELED, "the client left a lock behind");
                     return client.order(Order::Kill { report, holder_of: Some(member.id) });
                 }
                 pause = (pause * 2).min(LONGEST_PAUSE);

@@ -59,7 +59,7 @@ struct Rare {
     cancels: Vec<oneshot::Sender<()>>,
     /// When the client left, and why. Its last statements may still have to run.
     gone: Option<(Moment, &'static str)>,
-    is_lock_wait_watched: bool,
+    are_locks_watched: bool,
     /// The start of the lock that was last reported as held for long.
     warned_hold: Option<Moment>,
     /// When the wait began that the client was last notified of.

@@ -215,9 +215,7 @@ impl<'a> Sender<'a> {
             let snapshot = self.cx.snapshot();
             used = analyzer.feed(chunk, chunk.len() == streamed.left, &snapshot.vocabulary);
             if used == streamed.left {
-                let mut judged = Judged { verdict: analyzer.finish(&snapshot.vocabulary), version: *version };
-                judged.verdict.absorb(&snapshot.nameless);
-                self.end_long_query(judged);
+                self.end_long_query(Judged { verdict: analyzer.finish(&snapshot.vocabulary), version: *version });
             }
         }
         if streamed.is_wanted {

@@ -19,8 +19,9 @@ static FOLDER: LazyLock<Scratch> = LazyLock::new(|| {
     let for_host = |ca: &str, host: &str| format!("{} -addext subjectAltName={host}", by(ca));
     issue("ca", "Root", "");
     issue("other_ca", "Other", "");
-    issue("server", "server", &for_host("ca", "IP:127.0.0.1"));
-    issue("renewed", "server", &for_host("other_ca", "IP:127.0.0.1"));
+    // libpq 14 matches an address against DNS names only.
+    issue("server", "server", &for_host("ca", "IP:127.0.0.1,DNS:127.0.0.1"));
+    issue("renewed", "server", &for_host("other_ca", "IP:127.0.0.1,DNS:127.0.0.1"));
     issue("elsewhere", "elsewhere", &for_host("ca", "DNS:elsewhere.invalid"));
     issue("alice", "alice", &by("ca"));
     issue("impostor", "alice", &by("other_ca"));
