@@ -113,3 +113,13 @@ fn encryption_requests_are_declined_and_login_goes_on() {
     client.send(&[startup(&[("user", "postgres"), ("database", rig.db.name())]), query("select 1")]).reply().ok();
     assert_eq!(client.reply().value(), "1");
 }
+
+/// PostgreSQL 18 answers this Sync as idle with the transaction still open, and fails the next statement.
+#[test]
+fn query_in_an_unsynced_batch_does_not_fail_the_next_client() {
+    let rig = setup().start();
+    let mut client = rig.client();
+    client.send(&[unnamed("select 1", &[]), query("select 2")]).reply();
+    client.sync(&[]).ok();
+    assert_eq!(rig.client().value("select 3"), "3");
+}
