@@ -1,7 +1,7 @@
 //! Protocol-level prepared statements follow their client and behave as on a direct connection.
 
-use rig::Rig;
 use rig::frontend::*;
+use rig::{Rig, eventually};
 
 use crate::setup;
 
@@ -144,7 +144,11 @@ fn parse_of_a_known_text_fails_once_its_table_is_gone() {
     let rig = setup().sql("create table t ()").pool_size(1).start();
     rig.client().sync(&[parse("s", "table t"), run()]).ok();
     rig.db.run("drop table t");
-    rig.client().sync(&[parse("s", "table t")]).fails("42P01");
+    // While the only backend is reading the catalog, the pool is saturated and the error is put off.
+    eventually("the Parse reaches the server", || {
+        let reply = rig.client().sync(&[parse("s", "table t")]);
+        reply.error().is_some_and(|report| report.code == "42P01")
+    });
 }
 
 fn prepared_on_the_backend(rig: &Rig, pattern: &str) -> usize {
