@@ -18,7 +18,7 @@ pub struct PinBudget {
 
 /// Room for one backend.
 #[derive(Debug)]
-pub struct Room {
+pub struct PinPermit {
     budget: Arc<PinBudget>,
     is_for_state: bool,
 }
@@ -47,19 +47,19 @@ impl PinBudget {
     }
 
     #[inline]
-    pub fn try_take(self: &Arc<Self>) -> Option<Room> {
+    pub fn try_take(self: &Arc<Self>) -> Option<PinPermit> {
         self.free.try_acquire().ok()?.forget();
-        Some(Room { budget: self.clone(), is_for_state: false })
+        Some(PinPermit { budget: self.clone(), is_for_state: false })
     }
 
     /// First come, first served.
-    pub async fn take(self: &Arc<Self>) -> Option<Room> {
+    pub async fn take(self: &Arc<Self>) -> Option<PinPermit> {
         self.free.acquire().await.ok()?.forget();
-        Some(Room { budget: self.clone(), is_for_state: false })
+        Some(PinPermit { budget: self.clone(), is_for_state: false })
     }
 }
 
-impl Room {
+impl PinPermit {
     /// Other state may fill only half of the budget, so that listeners cannot keep a migration out.
     /// Says whether this room may be put to that use.
     pub fn use_for(&mut self, state: bool) -> bool {
@@ -80,7 +80,7 @@ impl Room {
     }
 }
 
-impl Drop for Room {
+impl Drop for PinPermit {
     fn drop(&mut self) {
         self.use_for(false);
         match &mut *self.budget.debt.lock() {
@@ -98,7 +98,7 @@ mod tests {
     fn a_smaller_budget_takes_effect_as_pins_end() {
         let budget = Arc::new(PinBudget::new());
         budget.resize(3);
-        let mut rooms: Vec<Room> = std::iter::from_fn(|| budget.try_take()).collect();
+        let mut rooms: Vec<PinPermit> = std::iter::from_fn(|| budget.try_take()).collect();
         assert_eq!(rooms.iter_mut().map(|room| room.use_for(true)).collect::<Vec<_>>(), [true, false, false]);
         budget.resize(2);
         rooms.pop();

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::budget::PinBudget;
-use super::{HoldTimes, Member, Plan, Pool, Pooler, Room, Terms, supply};
+use super::{BackendInfo, HoldTimes, PinPermit, Plan, Pool, PoolConfig, Pooler, dispatch};
 use crate::clock::Moment;
 use crate::config::LoadBalance;
 use crate::session::Pins;
@@ -100,8 +100,8 @@ impl Database {
         self.tenants.lock().pools.values().cloned().collect()
     }
 
-    pub fn members(&self) -> Vec<Arc<Member>> {
-        self.pools().iter().flat_map(|pool| pool.members()).collect()
+    pub fn backends(&self) -> Vec<Arc<BackendInfo>> {
+        self.pools().iter().flat_map(|pool| pool.backends()).collect()
     }
 
     pub fn is_removed(&self) -> bool {
@@ -121,11 +121,11 @@ impl Database {
     /// `stop` is what it becomes once it has no lock holders.
     pub(super) fn admit(&self, stop: Admission) {
         let has_holders =
-            stop != Admission::Open && self.members().iter().any(|member| member.pins().contains(Pins::LOCK));
+            stop != Admission::Open && self.backends().iter().any(|info| info.pins().contains(Pins::LOCK));
         let admission = if has_holders { Admission::Draining } else { stop };
         if self.admission.swap(admission as u8, Ordering::SeqCst) != admission as u8 {
             self.admission_changed.notify_waiters();
-            self.pools().iter().for_each(supply::balance);
+            self.pools().iter().for_each(dispatch::balance);
         }
     }
 
@@ -139,7 +139,7 @@ impl Database {
     /// Room for a client that is about to take a lock, if it need not wait. The inner `None` means that
     /// there is no budget for pins, and they stay charged to the pool.
     #[inline]
-    pub fn try_room(&self) -> Option<Option<Room>> {
+    pub fn try_room(&self) -> Option<Option<PinPermit>> {
         match self.admission() {
             Admission::Draining | Admission::Paused => None,
             _ if self.pin_budget.size() == 0 => Some(None),
@@ -147,7 +147,7 @@ impl Database {
         }
     }
 
-    pub async fn room(self: Arc<Self>) -> Option<Room> {
+    pub async fn room(self: Arc<Self>) -> Option<PinPermit> {
         loop {
             let changed = self.admission_changed.notified();
             match self.admission() {
@@ -172,7 +172,7 @@ impl Database {
         let entry = setup.config.database(&self.name)?;
         let server_user = entry.user.as_deref().unwrap_or(client_user);
         let pool = self.pool_in(&mut tenants, &setup, server_user)?;
-        let plan = Arc::new(Plan { pool, terms: Terms::new(&setup, self, entry, server_user, client_user) });
+        let plan = Arc::new(Plan { pool, config: PoolConfig::new(&setup, self, entry, server_user, client_user) });
         tenants.plans.insert(client_user.into(), plan.clone());
         Some(plan)
     }
@@ -183,8 +183,9 @@ impl Database {
 
     fn pool_in(self: &Arc<Self>, tenants: &mut Tenants, setup: &Arc<Setup>, user: &str) -> Option<Arc<Pool>> {
         let entry = setup.config.database(&self.name)?;
-        let create =
-            || Arc::new(Pool::new(self.clone(), self.pooler.user(user), Terms::new(setup, self, entry, user, user)));
+        let create = || {
+            Arc::new(Pool::new(self.clone(), self.pooler.user(user), PoolConfig::new(setup, self, entry, user, user)))
+        };
         Some(tenants.pools.entry(user.into()).or_insert_with(create).clone())
     }
 
@@ -207,10 +208,10 @@ impl Database {
             self.pool(user);
         }
         for pool in self.pools() {
-            let old = pool.terms.swap(Arc::new(Terms::new(setup, self, entry, &pool.user.name, &pool.user.name)));
-            let new = pool.terms();
+            let old = pool.config.swap(Arc::new(PoolConfig::new(setup, self, entry, &pool.user.name, &pool.user.name)));
+            let new = pool.config();
             let was_replaced =
-                plans.values().any(|plan| Arc::ptr_eq(&plan.pool, &pool) && plan.terms.is_forced) && !new.is_forced;
+                plans.values().any(|plan| Arc::ptr_eq(&plan.pool, &pool) && plan.config.is_forced) && !new.is_forced;
             if old.credential != new.credential {
                 *pool.learned.lock() = Default::default();
                 pool.ledger.lock().outage = None;
@@ -219,8 +220,8 @@ impl Database {
                 pool.retire_all("database configuration changed");
                 *pool.greetings.lock() = Default::default();
             }
-            new.site.forget_strays();
-            supply::balance(&pool);
+            new.server_database.forget_strays();
+            dispatch::balance(&pool);
         }
     }
 
@@ -229,7 +230,7 @@ impl Database {
         let mut tenants = self.tenants.lock();
         tenants.plans.values().filter(|plan| Arc::strong_count(plan) > 1).for_each(|plan| plan.pool.used.set(now));
         let is_stale = |pool: &Pool| {
-            let terms = pool.terms.load();
+            let config = pool.config.load();
             let life = if self.is_removed() {
                 Duration::from_micros(1)
             } else if pool.defaults.load().is_none() {
@@ -238,7 +239,7 @@ impl Database {
                 life
             };
             now >= pool.used.get().timeout(life)
-                && (self.is_removed() || !terms.is_forced || terms.limits.min_pool_size == 0)
+                && (self.is_removed() || !config.is_forced || config.limits.min_pool_size == 0)
         };
         tenants.plans.retain(|_, plan| !is_stale(&plan.pool));
         tenants.pools.retain(|user, pool| {

@@ -20,16 +20,16 @@ const MAX_BYTES: usize = 4 << 20;
 pub struct Greeting {
     pub origin: Arc<Origin>,
     /// A start-up role goes in the backend's own start-up packet, so that `RESET ROLE` returns to it.
-    pub flavor: Option<Vars>,
+    pub profile: Option<Vars>,
     /// The ParameterStatus messages.
     pub messages: BytesMut,
 }
 
 impl Greeting {
-    pub fn new(origin: Origin, flavor: Option<Vars>) -> Arc<Greeting> {
+    pub fn new(origin: Origin, profile: Option<Vars>) -> Arc<Greeting> {
         let mut messages = BytesMut::new();
         origin.parameters.iter().for_each(|(name, value)| reply::put_parameter(&mut messages, name, value));
-        Arc::new(Greeting { origin: Arc::new(origin), flavor, messages })
+        Arc::new(Greeting { origin: Arc::new(origin), profile, messages })
     }
 }
 
@@ -80,7 +80,7 @@ impl Pool {
         let greeting = match requested.get(APPLICATION_NAME).filter(is_plain) {
             Some(name) => {
                 let unnamed = self.known_greeting(&requested.filter(|name| name != APPLICATION_NAME))?;
-                Greeting::new(assume(&unnamed.origin, [(APPLICATION_NAME, name)].into_iter()), unnamed.flavor.clone())
+                Greeting::new(assume(&unnamed.origin, [(APPLICATION_NAME, name)].into_iter()), unnamed.profile.clone())
             }
             None => {
                 let origin = self.defaults().filter(|defaults| !defaults.has_role)?.origin.clone();
@@ -92,12 +92,12 @@ impl Pool {
 
     /// Asks a server. If none is free, the client is greeted on trust and corrected at its first query.
     pub async fn greet(self: &Arc<Self>, requested: &Vars) -> Result<Arc<Greeting>, Report> {
-        let flavor = requested.get(ROLE).map(|role| Vars::from_iter([(ROLE, role)]));
+        let profile = requested.get(ROLE).map(|role| Vars::from_iter([(ROLE, role)]));
         let settings = requested.filter(|name| name != ROLE);
         if let Some(defaults) = self.defaults().filter(|_| self.is_saturated()) {
-            return Ok(Greeting::new(assume(&defaults.origin, settings.iter()), flavor));
+            return Ok(Greeting::new(assume(&defaults.origin, settings.iter()), profile));
         }
-        let mut lease = self.borrow(flavor.clone()).await?;
+        let mut lease = self.borrow(profile.clone()).await?;
         let mut greeting = self.known_greeting(requested).ok_or(None);
         let baseline = self.defaults().map(|defaults| defaults.origin.settings.clone()).unwrap_or_default();
         for asked in [requested.filter(|name| name != APPLICATION_NAME), requested.clone()] {
@@ -105,7 +105,7 @@ impl Pool {
                 let wanted = baseline.iter().chain(asked.iter().filter(|(name, _)| *name != ROLE)).collect();
                 greeting = match lease.backend.try_settings(&wanted).await {
                     Ok(origin) => {
-                        self.remember(&asked, Greeting::new(origin, flavor.clone()));
+                        self.remember(&asked, Greeting::new(origin, profile.clone()));
                         self.known_greeting(requested).ok_or(None)
                     }
                     Err(QueryError::Failed(error)) => Err(Some(error.into_fatal())),

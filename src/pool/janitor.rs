@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::upkeep::{self, Activity};
-use super::{Admission, CONSOLE, Lease, MemberState, Pool, Pooler, Terms, supply};
+use super::{Admission, BackendState, CONSOLE, Lease, Pool, PoolConfig, Pooler, dispatch};
 use crate::clock::Moment;
 use crate::stats::Count;
 
@@ -48,16 +48,16 @@ fn tick(pooler: &Pooler, queries: &mut HashMap<String, u64>) {
         let had_traffic = queries.get(&database.name).copied().unwrap_or(0) != count;
         had_traffic.then(|| queries.insert(database.name.clone(), count));
         for pool in database.pools() {
-            let (terms, has_clients) = (pool.terms(), pool.used.get() == now);
-            close_idle(&pool, &terms, now);
-            resize(&pool, &terms, now);
+            let (config, has_clients) = (pool.config(), pool.used.get() == now);
+            close_idle(&pool, &config, now);
+            resize(&pool, &config, now);
             if pool.oldest_wait() != Moment::NEVER {
-                supply::balance(&pool);
+                dispatch::balance(&pool);
             }
-            if database.admission() == Admission::Open && (has_clients || terms.is_forced) {
-                supply::top_up(&pool, &terms);
+            if database.admission() == Admission::Open && (has_clients || config.is_forced) {
+                dispatch::top_up(&pool, &config);
             }
-            upkeep::tend(&pool, &terms.site, Activity { has_clients, had_traffic }, now);
+            upkeep::tend(&pool, &config.server_database, Activity { has_clients, had_traffic }, now);
         }
     }
     serve_capped(&pooler.pools());
@@ -70,28 +70,28 @@ fn tick(pooler: &Pooler, queries: &mut HashMap<String, u64>) {
     });
     queries.retain(|name, _| pooler.known_database(name).is_some());
     pooler.users.lock().retain(|_, user| Arc::strong_count(user) > 1);
-    pooler.sites.lock().retain(|_, site| site.strong_count() > 0);
+    pooler.server_databases.lock().retain(|_, server_database| server_database.strong_count() > 0);
 }
 
-fn close_idle(pool: &Pool, terms: &Terms, now: Moment) {
+fn close_idle(pool: &Pool, config: &PoolConfig, now: Moment) {
     let is_stopped = pool.database.admission() > Admission::Draining;
-    let mut surplus = pool.ledger.lock().members.len().saturating_sub(terms.limits.min_pool_size);
-    let idle_timeout = terms.setup.settings().server_idle_timeout;
+    let mut surplus = pool.ledger.lock().backends.len().saturating_sub(config.limits.min_pool_size);
+    let idle_timeout = config.setup.settings().server_idle_timeout;
     let mut reasons = Vec::new();
     let is_due = |lease: &Lease| {
         let reason = if is_stopped {
             Some("pause mode")
-        } else if lease.is_too_old(terms, now)
-            || now >= lease.member.connected + terms.limits.server_lifetime.max(TICK * 10)
+        } else if lease.is_too_old(config, now)
+            || now >= lease.info.connected + config.limits.server_lifetime.max(TICK * 10)
         {
             Some("server lifetime over")
-        } else if surplus > 0 && now >= lease.member.activity.used.get().timeout(idle_timeout) {
+        } else if surplus > 0 && now >= lease.info.activity.used.get().timeout(idle_timeout) {
             Some("server idle timeout")
         } else {
             lease.fault()
         };
         surplus = surplus.saturating_sub(reason.is_some().into());
-        let is_due = reason.is_some() || lease.member.activity.is_suspected.load(Ordering::Relaxed);
+        let is_due = reason.is_some() || lease.info.activity.is_suspected.load(Ordering::Relaxed);
         reasons.extend(is_due.then_some(reason));
         is_due
     };
@@ -104,8 +104,8 @@ fn close_idle(pool: &Pool, terms: &Terms, now: Moment) {
 }
 
 /// Opens the reserve to clients that have waited long, and sheds backends past the pool's size.
-fn resize(pool: &Pool, terms: &Terms, now: Moment) {
-    let (limits, oldest_wait) = (&terms.limits, pool.oldest_wait());
+fn resize(pool: &Pool, config: &PoolConfig, now: Moment) {
+    let (limits, oldest_wait) = (&config.limits, pool.oldest_wait());
     let mut ledger = pool.ledger.lock();
     if oldest_wait == Moment::NEVER
         && (ledger.charged <= limits.pool_size || pool.queues.iter().any(|queue| queue.has_idle()))
@@ -113,7 +113,7 @@ fn resize(pool: &Pool, terms: &Terms, now: Moment) {
         ledger.reserve = 0;
     }
     ledger.reserve = ledger.reserve.min(limits.reserve_pool_size);
-    if now >= oldest_wait + terms.setup.settings().reserve_pool_timeout
+    if now >= oldest_wait + config.setup.settings().reserve_pool_timeout
         && ledger.reserve < limits.reserve_pool_size
         && !pool.note_room(&ledger)
     {
@@ -124,24 +124,21 @@ fn resize(pool: &Pool, terms: &Terms, now: Moment) {
     if limits.pool_size == 0 || ledger.charged <= limits.pool_size + ledger.reserve {
         return;
     }
-    let is_staying = |member: &&Arc<super::Member>| {
-        !member.activity.is_moved_out.load(Ordering::Relaxed)
-            && member.retirement().is_none()
-            && member.state() != MemberState::Closing
+    let is_staying = |info: &&Arc<super::BackendInfo>| {
+        !info.activity.is_moved_out.load(Ordering::Relaxed)
+            && info.retirement().is_none()
+            && info.state() != BackendState::Closing
     };
-    let mut staying: Vec<_> = ledger.members.values().filter(is_staying).collect();
-    staying.sort_by_key(|member| member.state() == MemberState::Idle);
-    staying
-        .iter()
-        .skip(limits.pool_size + ledger.reserve)
-        .for_each(|member| member.retire("too many servers in the pool"));
+    let mut staying: Vec<_> = ledger.backends.values().filter(is_staying).collect();
+    staying.sort_by_key(|info| info.state() == BackendState::Idle);
+    staying.iter().skip(limits.pool_size + ledger.reserve).for_each(|info| info.retire("too many servers in the pool"));
 }
 
 /// Under `max_db_connections` or `max_user_connections`, a pool with waiters takes a place from another.
 fn serve_capped(pools: &[Arc<Pool>]) {
     for pool in pools.iter().filter(|pool| pool.oldest_wait() != Moment::NEVER && pool.ledger.lock().is_capped) {
-        supply::balance(pool);
-        let limit = pool.terms().limits.max_db_connections;
+        dispatch::balance(pool);
+        let limit = pool.config().limits.max_db_connections;
         let is_database_full = limit != 0 && pool.database.backends.load(Ordering::Relaxed) >= limit;
         let is_rival = |other: &&Arc<Pool>| {
             if is_database_full {
@@ -150,26 +147,26 @@ fn serve_capped(pools: &[Arc<Pool>]) {
                 Arc::ptr_eq(&other.user, &pool.user)
             }
         };
-        let members: Vec<_> = pools
+        let backends: Vec<_> = pools
             .iter()
             .filter(is_rival)
-            .flat_map(|rival| rival.members().into_iter().map(move |member| (rival, member)))
+            .flat_map(|rival| rival.backends().into_iter().map(move |info| (rival, info)))
             .collect();
-        let is_leaving = |member: &super::Member| member.state() == MemberState::Closing;
-        if !pool.ledger.lock().is_capped || members.iter().any(|(_, member)| is_leaving(member)) {
+        let is_leaving = |info: &super::BackendInfo| info.state() == BackendState::Closing;
+        if !pool.ledger.lock().is_capped || backends.iter().any(|(_, info)| is_leaving(info)) {
             continue;
         }
-        let idle = members
+        let idle = backends
             .iter()
-            .filter(|(_, member)| member.state() == MemberState::Idle)
-            .min_by_key(|(_, member)| member.activity.used.get());
-        if let Some((rival, member)) = idle {
-            rival.extract(|lease| lease.member.id == member.id).into_iter().for_each(|lease| lease.close("evicted"));
-        } else if pool.members().iter().all(|member| !member.pins().is_empty())
-            && members.iter().all(|(_, member)| member.retirement().is_none() || !member.pins().is_empty())
+            .filter(|(_, info)| info.state() == BackendState::Idle)
+            .min_by_key(|(_, info)| info.activity.used.get());
+        if let Some((rival, info)) = idle {
+            rival.extract(|lease| lease.info.id == info.id).into_iter().for_each(|lease| lease.close("evicted"));
+        } else if pool.backends().iter().all(|info| !info.pins().is_empty())
+            && backends.iter().all(|(_, info)| info.retirement().is_none() || !info.pins().is_empty())
         {
             // A busy rival never has one idle, and would starve this pool.
-            members.iter().find(|(_, member)| member.pins().is_empty()).inspect(|(_, member)| member.retire("evicted"));
+            backends.iter().find(|(_, info)| info.pins().is_empty()).inspect(|(_, info)| info.retire("evicted"));
         }
     }
 }
@@ -177,8 +174,8 @@ fn serve_capped(pools: &[Arc<Pool>]) {
 /// Retires the backends at addresses that their host name no longer has.
 async fn follow_names(pooler: Arc<Pooler>) {
     let setup = pooler.setup();
-    for member in pooler.pools().iter().flat_map(|pool| pool.members()) {
-        let (endpoint, port) = (&member.key.endpoint, member.address().host_and_port().1);
+    for info in pooler.pools().iter().flat_map(|pool| pool.backends()) {
+        let (endpoint, port) = (&info.key.endpoint, info.address().host_and_port().1);
         if endpoint.address.ip().is_some()
             && pooler
                 .resolver
@@ -186,7 +183,7 @@ async fn follow_names(pooler: Arc<Pooler>) {
                 .await
                 .is_ok_and(|addresses| !addresses.contains(&endpoint.address))
         {
-            member.retire("its host name has a new address");
+            info.retire("its host name has a new address");
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::{Member, MemberState, Pool, Room, Site, Terms};
+use super::{BackendInfo, BackendState, PinPermit, Pool, PoolConfig, ServerDatabase};
 use crate::backend::Backend;
 use crate::clock::Moment;
 use crate::session::{Pins, Vars};
@@ -15,20 +15,20 @@ const SCRUB_TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub(super) enum Charge {
     Pool,
-    Pinned(Room),
+    Pinned(PinPermit),
     /// None but the caps on all connections.
     Spare,
 }
 
 /// One connection's share of the budgets, from before it is opened until after it is closed.
 #[derive(Debug)]
-pub(super) struct Seat {
+pub(super) struct ConnectionPermit {
     pub pool: Arc<Pool>,
     pub id: u64,
     pub charge: Charge,
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         self.pool.vacate(self.id, matches!(self.charge, Charge::Pool));
     }
@@ -37,20 +37,20 @@ impl Drop for Seat {
 #[derive(Debug)]
 pub struct Lease {
     pub backend: Backend,
-    pub member: Arc<Member>,
-    pub site: Arc<Site>,
+    pub info: Arc<BackendInfo>,
+    pub server_database: Arc<ServerDatabase>,
     /// What it was started with beyond its pool's parameters. It serves only clients that ask for the same.
-    pub(super) flavor: Option<Vars>,
+    pub(super) profile: Option<Vars>,
     /// When it last answered.
     pub(super) heard: Moment,
     pub(super) has_served: bool,
-    pub(super) seat: Seat,
+    pub(super) permit: ConnectionPermit,
 }
 
 impl Lease {
     #[inline]
     pub fn pool(&self) -> &Arc<Pool> {
-        &self.seat.pool
+        &self.permit.pool
     }
 
     pub fn has_served(&self) -> bool {
@@ -60,20 +60,18 @@ impl Lease {
     /// Why an idle backend must not be handed out.
     #[inline]
     pub fn fault(&self) -> Option<&'static str> {
-        self.member
-            .retirement()
-            .or_else(|| (!self.backend.is_alive()).then_some("the server closed an idle connection"))
+        self.info.retirement().or_else(|| (!self.backend.is_alive()).then_some("the server closed an idle connection"))
     }
 
     #[inline]
-    pub(super) fn is_too_old(&self, terms: &Terms, now: Moment) -> bool {
-        self.has_served && now >= self.member.connected + terms.limits.server_lifetime
+    pub(super) fn is_too_old(&self, config: &PoolConfig, now: Moment) -> bool {
+        self.has_served && now >= self.info.connected + config.limits.server_lifetime
     }
 
     /// The query that must succeed before a client gets it, if it has been quiet for long.
     #[inline]
-    pub fn check_query<'a>(&self, terms: &'a Terms, now: Moment) -> Option<&'a str> {
-        let settings = terms.setup.settings();
+    pub fn check_query<'a>(&self, config: &'a PoolConfig, now: Moment) -> Option<&'a str> {
+        let settings = config.setup.settings();
         settings
             .server_check_query
             .as_deref()
@@ -82,73 +80,73 @@ impl Lease {
 
     #[inline]
     pub fn is_moved_out(&self) -> bool {
-        !matches!(self.seat.charge, Charge::Pool)
+        !matches!(self.permit.charge, Charge::Pool)
     }
 
     pub(super) fn charge(&mut self, charge: Charge) -> Charge {
-        self.member.activity.is_moved_out.store(!matches!(charge, Charge::Pool), Ordering::Relaxed);
-        std::mem::replace(&mut self.seat.charge, charge)
+        self.info.activity.is_moved_out.store(!matches!(charge, Charge::Pool), Ordering::Relaxed);
+        std::mem::replace(&mut self.permit.charge, charge)
     }
 
     /// Takes it out of the pool, which may replace it, if there is room. Otherwise it stays charged to the pool.
-    pub fn move_out(&mut self, room: Option<Room>, for_state: bool) {
-        if let Charge::Pinned(room) = &mut self.seat.charge {
+    pub fn move_out(&mut self, room: Option<PinPermit>, for_state: bool) {
+        if let Charge::Pinned(room) = &mut self.permit.charge {
             if !room.use_for(for_state) {
-                self.seat.pool.ledger.lock().charge_anyway();
+                self.permit.pool.ledger.lock().charge_anyway();
                 self.charge(Charge::Pool);
             }
             return;
         }
-        let room = room.or_else(|| self.seat.pool.database.pin_budget.try_take());
+        let room = room.or_else(|| self.permit.pool.database.pin_budget.try_take());
         if let Some(mut room) = room
             && room.use_for(for_state)
         {
             self.charge(Charge::Pinned(room));
-            self.seat.pool.discharge();
+            self.permit.pool.discharge();
         }
     }
 
     /// Takes it back into the pool, if that has a place. Says whether it is in.
     pub fn move_in(&mut self) -> bool {
-        if self.is_moved_out() && self.seat.pool.try_charge() {
+        if self.is_moved_out() && self.permit.pool.try_charge() {
             self.charge(Charge::Pool);
         }
         !self.is_moved_out()
     }
 
     pub(super) fn unpin(&self, now: Moment) {
-        self.member.set_pins(Pins::empty(), now);
-        self.member.activity.explained_until.set(now);
+        self.info.set_pins(Pins::empty(), now);
+        self.info.activity.explained_until.set(now);
     }
 
     pub fn close(self: Box<Self>, reason: &str) {
-        self.member.set_state(MemberState::Closing);
-        let terms = self.pool().terms();
-        if terms.setup.settings().log_disconnections {
+        self.info.set_state(BackendState::Closing);
+        let config = self.pool().config();
+        if config.setup.settings().log_disconnections {
             tracing::info!(
                 "{} closing because: {reason} (age={}s)",
-                self.member,
-                Moment::now().since(self.member.connected).as_secs()
+                self.info,
+                Moment::now().since(self.info.connected).as_secs()
             );
         }
-        terms.dialer.threads.clone().spawn(async move {
-            let Lease { backend, seat, .. } = *self;
-            backend.close(&terms.dialer).await;
-            drop(seat);
+        config.dialer.threads.clone().spawn(async move {
+            let Lease { backend, permit, .. } = *self;
+            backend.close(&config.dialer).await;
+            drop(permit);
         });
     }
 
     /// Removes what its client left and gives it back to the pool. If that fails, it is closed.
     pub fn scrub(mut self: Box<Self>) {
-        self.member.set_state(MemberState::Upkeep);
+        self.info.set_state(BackendState::Upkeep);
         self.has_served = true;
-        let terms = self.pool().terms();
-        terms.dialer.threads.clone().spawn(async move {
-            let settings = terms.setup.settings();
+        let config = self.pool().config();
+        config.dialer.threads.clone().spawn(async move {
+            let settings = config.setup.settings();
             let runs_reset =
-                terms.policy.mode == crate::config::PoolMode::Session || settings.server_reset_query_always;
+                config.policy.mode == crate::config::PoolMode::Session || settings.server_reset_query_always;
             let reset_query = settings.server_reset_query.as_deref().filter(|_| runs_reset);
-            let scrub = self.backend.scrub(reset_query, terms.target.connect_query.as_deref());
+            let scrub = self.backend.scrub(reset_query, config.target.connect_query.as_deref());
             match tokio::time::timeout(SCRUB_TIMEOUT, scrub).await {
                 Ok(Ok(())) => {
                     self.unpin(Moment::now());
@@ -164,7 +162,7 @@ impl Lease {
     pub fn give_back(self: Box<Self>) {
         let pool = self.pool().clone();
         match self.backend.link.clean() {
-            Some(clean) => pool.take_back(self, clean, &pool.terms(), Moment::now()),
+            Some(clean) => pool.take_back(self, clean, &pool.config(), Moment::now()),
             None => self.close("it cannot be made clean"),
         }
     }

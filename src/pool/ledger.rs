@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Lease, Member, MemberState};
+use super::{BackendInfo, BackendState, Lease};
 use crate::backend::ConnectError;
 use crate::clock::Moment;
 use crate::session::Vars;
@@ -24,8 +24,8 @@ pub struct Ledger {
     pub reserve: usize,
     /// Left by pins that ended when the pool was full.
     pub spares: Vec<Box<Lease>>,
-    pub members: BTreeMap<u64, Arc<Member>>,
-    /// The flavor of each backend that is being opened.
+    pub backends: BTreeMap<u64, Arc<BackendInfo>>,
+    /// The start-up profile of each backend that is being opened.
     pub opening: Vec<Option<Vars>>,
     /// How many have opened in a row. One bad password then costs one failed login, not a poolful.
     pub streak: usize,
@@ -63,10 +63,10 @@ impl Ledger {
     /// Whether waiters should be given the outage's error, rather than wait for a backend that exists.
     pub fn is_hopeless(&self, now: Moment) -> bool {
         let Some(outage) = &self.outage else { return false };
-        let will_serve = |member: &Arc<Member>| {
-            let is_usable = member.retirement().is_none() && member.state() != MemberState::Closing;
-            outage.error.is_server_full() || is_usable && member.pins().is_empty()
+        let will_serve = |info: &Arc<BackendInfo>| {
+            let is_usable = info.retirement().is_none() && info.state() != BackendState::Closing;
+            outage.error.is_server_full() || is_usable && info.pins().is_empty()
         };
-        !self.members.values().any(will_serve) && (!outage.error.is_passing() || now >= outage.since + GRACE)
+        !self.backends.values().any(will_serve) && (!outage.error.is_passing() || now >= outage.since + GRACE)
     }
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::lease::{Charge, Seat};
+use super::dispatch::{balance, fail_waiters};
+use super::lease::{Charge, ConnectionPermit};
 use super::ledger::Ledger;
-use super::supply::{balance, fail_waiters};
-use super::{Lease, Member, MemberState, Pool, Terms, upkeep};
+use super::{BackendInfo, BackendState, Lease, Pool, PoolConfig, upkeep};
 use crate::backend::{Backend, ConnectError, Defaults, Endpoint, QueryError, Secrets};
 use crate::clock::Moment;
 use crate::config::LoadBalance;
@@ -21,41 +21,41 @@ fn count_below(count: &AtomicUsize, limit: usize) -> bool {
 }
 
 /// Starts to open a backend, and says whether the caps allowed that.
-pub(super) fn open(pool: &Arc<Pool>, ledger: &mut Ledger, flavor: Option<Vars>) -> bool {
-    let (terms, pooler) = (pool.terms(), &pool.database.pooler);
-    if !count_below(&pool.database.backends, terms.limits.max_db_connections) {
-    } else if !count_below(&pool.user.backends, terms.limits.max_user_connections) {
+pub(super) fn open(pool: &Arc<Pool>, ledger: &mut Ledger, profile: Option<Vars>) -> bool {
+    let (config, pooler) = (pool.config(), &pool.database.pooler);
+    if !count_below(&pool.database.backends, config.limits.max_db_connections) {
+    } else if !count_below(&pool.user.backends, config.limits.max_user_connections) {
         pool.database.backends.fetch_sub(1, Ordering::Relaxed);
     } else {
         ledger.charged += 1;
-        ledger.opening.push(flavor.clone());
+        ledger.opening.push(profile.clone());
         let first_host = ledger.host;
-        ledger.host += usize::from(terms.load_balance == LoadBalance::RoundRobin);
-        let seat = Seat { pool: pool.clone(), id: pooler.new_id(), charge: Charge::Pool };
-        pooler.threads.spawn(fill(seat, terms, flavor, first_host));
+        ledger.host += usize::from(config.load_balance == LoadBalance::RoundRobin);
+        let permit = ConnectionPermit { pool: pool.clone(), id: pooler.new_id(), charge: Charge::Pool };
+        pooler.threads.spawn(fill(permit, config, profile, first_host));
         return true;
     }
     ledger.is_capped = true;
     false
 }
 
-async fn fill(seat: Seat, terms: Arc<Terms>, flavor: Option<Vars>, first_host: usize) {
-    let pool = seat.pool.clone();
-    let opened = match connect(&pool, &terms, seat.id, flavor.as_ref(), first_host).await {
-        Ok(backend) => prepare(new_lease(backend, seat, &terms, flavor.clone()), &terms).await,
-        Err(error) => Err((error, Some(seat))),
+async fn fill(permit: ConnectionPermit, config: Arc<PoolConfig>, profile: Option<Vars>, first_host: usize) {
+    let pool = permit.pool.clone();
+    let opened = match connect(&pool, &config, permit.id, profile.as_ref(), first_host).await {
+        Ok(backend) => prepare(new_lease(backend, permit, &config, profile.clone()), &config).await,
+        Err(error) => Err((error, Some(permit))),
     };
     let now = Moment::now();
     let mut ledger = pool.ledger.lock();
     let finish = |ledger: &mut Ledger| {
-        ledger.opening.iter().position(|opening| *opening == flavor).map(|index| ledger.opening.swap_remove(index))
+        ledger.opening.iter().position(|opening| *opening == profile).map(|index| ledger.opening.swap_remove(index))
     };
     match opened {
         Ok(lease) => {
             ledger.outage = None;
             drop(ledger);
-            if pool.terms().target != terms.target {
-                lease.member.retire("database configuration changed");
+            if pool.config().target != config.target {
+                lease.info.retire("database configuration changed");
             }
             // It stays promised until it is offered, or a second would be opened for the same waiter.
             lease.give_back();
@@ -63,26 +63,26 @@ async fn fill(seat: Seat, terms: Arc<Terms>, flavor: Option<Vars>, first_host: u
             finish(&mut ledger);
             ledger.streak = if pool.oldest_wait() == Moment::NEVER { 0 } else { ledger.streak + 1 };
         }
-        Err((error, seat)) => {
+        Err((error, permit)) => {
             finish(&mut ledger);
             let report = error.report();
             // A bad start-up role says nothing about the pool's other clients.
-            let is_own = flavor.as_ref().is_some_and(|flavor| !flavor.is_empty()) && !error.is_passing();
-            if !is_own && pool.terms().target == terms.target {
-                ledger.note_failure(error, terms.setup.settings().server_login_retry, now);
+            let is_own = profile.as_ref().is_some_and(|profile| !profile.is_empty()) && !error.is_passing();
+            if !is_own && pool.config().target == config.target {
+                ledger.note_failure(error, config.setup.settings().server_login_retry, now);
             }
             let is_hopeless = ledger.is_hopeless(now);
             drop(ledger);
-            fail_waiters(&pool, &report, |waiter| if is_own { waiter.flavor == flavor } else { is_hopeless });
-            drop(seat);
+            fail_waiters(&pool, &report, |waiter| if is_own { waiter.profile == profile } else { is_hopeless });
+            drop(permit);
         }
     }
     balance(&pool);
 }
 
-pub(super) fn secrets(pool: &Pool, terms: &Terms) -> Secrets {
+pub(super) fn secrets(pool: &Pool, config: &PoolConfig) -> Secrets {
     let learned = pool.learned.lock().clone();
-    let configured = terms.credential.clone();
+    let configured = config.credential.clone();
     let credential =
         configured.clone().filter(|credential| credential.password().is_some()).or(learned.credential).or(configured);
     Secrets { credential, keys: learned.keys }
@@ -91,17 +91,17 @@ pub(super) fn secrets(pool: &Pool, terms: &Terms) -> Secrets {
 /// Tries each address of each host.
 pub(super) async fn connect(
     pool: &Pool,
-    terms: &Terms,
+    config: &PoolConfig,
     id: u64,
-    flavor: Option<&Vars>,
+    profile: Option<&Vars>,
     first_host: usize,
 ) -> Result<Backend, ConnectError> {
-    let (target, settings) = (&terms.target, terms.setup.settings());
-    let is_failover = terms.load_balance == LoadBalance::Disable && target.hosts.len() > 1;
+    let (target, settings) = (&config.target, config.setup.settings());
+    let is_failover = config.load_balance == LoadBalance::Disable && target.hosts.len() > 1;
     // Each host has its own locks, so none is left while a backend there is alive.
-    let members = if is_failover { pool.database.pooler.members_at(&terms.site) } else { vec![] };
-    let live = members.iter().find(|member| member.state() != MemberState::Closing);
-    let current = live.and_then(|member| target.hosts.iter().position(|host| *host == member.key.endpoint.host));
+    let backends = if is_failover { pool.database.pooler.backends_at(&config.server_database) } else { vec![] };
+    let live = backends.iter().find(|info| info.state() != BackendState::Closing);
+    let current = live.and_then(|info| target.hosts.iter().position(|host| *host == info.key.endpoint.host));
     let (first_host, count) = current.map_or((first_host, target.hosts.len()), |host| (host, 1));
     let mut failure = ConnectError::Unreachable("there is no host".into());
     // Says whether the host is out of service, rather than refusing.
@@ -110,7 +110,7 @@ pub(super) async fn connect(
         if let ConnectError::Refused(report) = &error {
             tracing::warn!("{label} server login failed: {} {report}", report.severity.name());
         }
-        let is_refused_replica = !error.is_passing() && is_replication(flavor);
+        let is_refused_replica = !error.is_passing() && is_replication(profile);
         tracing::warn!(
             "{label} closing because: {} (age=0s)",
             if is_refused_replica { "login failed".into() } else { error.to_string() }
@@ -128,9 +128,9 @@ pub(super) async fn connect(
             .unwrap_or_default()
         {
             let endpoint = Endpoint { host: host.clone(), address };
-            match terms.dialer.connect(target, &endpoint, &secrets(pool, terms), flavor).await {
+            match config.dialer.connect(target, &endpoint, &secrets(pool, config), profile).await {
                 Ok(backend) => {
-                    if terms.load_balance == LoadBalance::Disable {
+                    if config.load_balance == LoadBalance::Disable {
                         pool.ledger.lock().host = index;
                     }
                     return Ok(backend);
@@ -146,14 +146,14 @@ pub(super) async fn connect(
     Err(failure)
 }
 
-pub(super) fn is_replication(flavor: Option<&Vars>) -> bool {
-    flavor.is_some_and(|flavor| flavor.get(b"replication").is_some())
+pub(super) fn is_replication(profile: Option<&Vars>) -> bool {
+    profile.is_some_and(|profile| profile.get(b"replication").is_some())
 }
 
-fn new_lease(backend: Backend, seat: Seat, terms: &Terms, flavor: Option<Vars>) -> Box<Lease> {
-    let (pool, now, stream) = (&seat.pool, Moment::now(), &backend.connection.stream);
-    let member = Arc::new(Member {
-        id: seat.id,
+fn new_lease(backend: Backend, permit: ConnectionPermit, config: &PoolConfig, profile: Option<Vars>) -> Box<Lease> {
+    let (pool, now, stream) = (&permit.pool, Moment::now(), &backend.connection.stream);
+    let info = Arc::new(BackendInfo {
+        id: permit.id,
         database: pool.database.name.clone(),
         user: pool.user.name.clone(),
         key: backend.key.clone(),
@@ -163,34 +163,45 @@ fn new_lease(backend: Backend, seat: Seat, terms: &Terms, flavor: Option<Vars>) 
         holdings: backend.link.holdings().clone(),
         activity: Default::default(),
     });
-    member.activity.used.set(now);
-    member.set_state(MemberState::Upkeep);
-    if terms.setup.settings().log_connections {
+    info.activity.used.set(now);
+    info.set_state(BackendState::Upkeep);
+    if config.setup.settings().log_connections {
         tracing::info!(
-            "{member} new connection to server (from {})",
-            member.local_address.as_ref().unwrap_or(member.address())
+            "{info} new connection to server (from {})",
+            info.local_address.as_ref().unwrap_or(info.address())
         );
     }
     pool.database.counters().add(Count::Connects, 1);
-    pool.ledger.lock().members.insert(member.id, member.clone());
-    Box::new(Lease { backend, member, site: terms.site.clone(), flavor, heard: now, has_served: false, seat })
+    pool.ledger.lock().backends.insert(info.id, info.clone());
+    Box::new(Lease {
+        backend,
+        info,
+        server_database: config.server_database.clone(),
+        profile,
+        heard: now,
+        has_served: false,
+        permit,
+    })
 }
 
 /// All that must happen before a client's first statement.
-async fn prepare(mut lease: Box<Lease>, terms: &Terms) -> Result<Box<Lease>, (ConnectError, Option<Seat>)> {
-    if is_replication(lease.flavor.as_ref()) {
+async fn prepare(
+    mut lease: Box<Lease>,
+    config: &PoolConfig,
+) -> Result<Box<Lease>, (ConnectError, Option<ConnectionPermit>)> {
+    if is_replication(lease.profile.as_ref()) {
         return Ok(lease);
     }
     let initialize = async {
-        lease.backend.initialize(terms.target.connect_query.as_deref()).await?;
+        lease.backend.initialize(config.target.connect_query.as_deref()).await?;
         lease.backend.defaults().await
     };
-    let defaults = terms.dialer.threads.within(terms.setup.settings().server_connect_timeout, initialize).await;
+    let defaults = config.dialer.threads.within(config.setup.settings().server_connect_timeout, initialize).await;
     let mut failure = defaults
         .as_ref()
         .map_or(Some("connect timeout".into()), |defaults| defaults.as_ref().err().map(QueryError::to_string));
     if let Some(Ok(defaults)) = defaults {
-        let has_role = lease.flavor.as_ref().is_some_and(|flavor| !flavor.is_empty());
+        let has_role = lease.profile.as_ref().is_some_and(|profile| !profile.is_empty());
         if !has_role || lease.pool().defaults().is_none() {
             lease.pool().set_defaults(Defaults { has_role, ..defaults });
         }

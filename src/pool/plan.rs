@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Database, Pool, Site};
+use super::{Database, Pool, ServerDatabase};
 use crate::auth::Credential;
 use crate::backend::{Dialer, Target};
 use crate::config::{ChannelBinding, DatabaseEntry, Limits, LoadBalance, LockDetection};
@@ -10,10 +10,10 @@ use crate::session::Policy;
 use crate::setup::Setup;
 
 #[derive(Debug)]
-pub struct Terms {
+pub struct PoolConfig {
     pub policy: Policy,
     pub limits: Limits,
-    pub site: Arc<Site>,
+    pub server_database: Arc<ServerDatabase>,
     pub setup: Arc<Setup>,
     pub dialer: Dialer,
     pub(super) target: Target,
@@ -27,17 +27,17 @@ pub struct Terms {
 #[derive(Debug)]
 pub struct Plan {
     pub pool: Arc<Pool>,
-    pub terms: Terms,
+    pub config: PoolConfig,
 }
 
-impl Terms {
+impl PoolConfig {
     pub(super) fn new(
         setup: &Arc<Setup>,
         database: &Database,
         entry: &DatabaseEntry,
         server_user: &str,
         client_user: &str,
-    ) -> Terms {
+    ) -> PoolConfig {
         let (config, settings) = (&setup.config, setup.settings());
         let limits = config.limits(entry, server_user, client_user);
         let parameters = [
@@ -61,7 +61,7 @@ impl Terms {
         let is_forced = entry.user.as_deref() == Some(server_user);
         let own_password =
             entry.password.as_ref().filter(|_| is_forced).map(|password| Credential::parse(password.as_bytes()));
-        Terms {
+        PoolConfig {
             policy: Policy {
                 mode: limits.pool_mode,
                 probe_always: settings.lock_detection == LockDetection::Always,
@@ -71,7 +71,7 @@ impl Terms {
                 refuses_simple_queries: settings.disable_pqexec,
             },
             limits,
-            site: database.pooler.site(&target),
+            server_database: database.pooler.server_database(&target),
             setup: setup.clone(),
             dialer: Dialer { config: config.clone(), threads: database.pooler.threads.clone() },
             credential: own_password.or_else(|| setup.credentials.get(server_user).cloned()),

@@ -9,7 +9,7 @@ use dashmap::{DashMap, Entry};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
-use super::{Admission, Client, Database, Events, Member, Order, Pool, Registered, Site, User};
+use super::{Admission, BackendInfo, Client, Database, Events, Order, Pool, Registered, ServerDatabase, User};
 use crate::backend::Target;
 use crate::config::FALLBACK_DATABASE;
 use crate::net::Resolver;
@@ -22,7 +22,7 @@ use crate::wire::{Report, sqlstate};
 pub const CONSOLE: &str = "pgbouncer";
 
 /// The hosts, the port and the database's name there.
-type SiteKey = (Vec<String>, u16, String);
+type ServerDatabaseKey = (Vec<String>, u16, String);
 
 /// What a graceful shutdown waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,7 +45,7 @@ pub struct Pooler {
     pub(super) client_count: AtomicUsize,
     pub(super) databases: RwLock<BTreeMap<String, Arc<Database>>>,
     pub(super) users: Mutex<BTreeMap<String, Arc<User>>>,
-    pub(super) sites: Mutex<HashMap<SiteKey, Weak<Site>>>,
+    pub(super) server_databases: Mutex<HashMap<ServerDatabaseKey, Weak<ServerDatabase>>>,
     setup: ArcSwap<Setup>,
     shutdown: Mutex<Option<Shutdown>>,
     last_id: AtomicU64,
@@ -64,7 +64,7 @@ impl Pooler {
             client_count: AtomicUsize::new(0),
             databases: RwLock::default(),
             users: Mutex::default(),
-            sites: Mutex::default(),
+            server_databases: Mutex::default(),
             setup: ArcSwap::from_pointee(setup),
             shutdown: Mutex::new(None),
             last_id: AtomicU64::new(0),
@@ -108,11 +108,11 @@ impl Pooler {
     }
 
     /// The backends of every pool that leads there.
-    pub fn members_at(&self, site: &Arc<Site>) -> Vec<Arc<Member>> {
+    pub fn backends_at(&self, server_database: &Arc<ServerDatabase>) -> Vec<Arc<BackendInfo>> {
         self.pools()
             .iter()
-            .filter(|pool| Arc::ptr_eq(&pool.terms.load().site, site))
-            .flat_map(|pool| pool.members())
+            .filter(|pool| Arc::ptr_eq(&pool.config.load().server_database, server_database))
+            .flat_map(|pool| pool.backends())
             .collect()
     }
 
@@ -151,12 +151,12 @@ impl Pooler {
         self.users.lock().values().cloned().collect()
     }
 
-    pub(super) fn site(&self, target: &Target) -> Arc<Site> {
-        let mut sites = self.sites.lock();
-        let slot = sites.entry((target.hosts.clone(), target.port, target.dbname.clone())).or_default();
-        let site = slot.upgrade().unwrap_or_else(|| Arc::new(Site::new(&target.dbname)));
-        *slot = Arc::downgrade(&site);
-        site
+    pub(super) fn server_database(&self, target: &Target) -> Arc<ServerDatabase> {
+        let mut server_databases = self.server_databases.lock();
+        let slot = server_databases.entry((target.hosts.clone(), target.port, target.dbname.clone())).or_default();
+        let server_database = slot.upgrade().unwrap_or_else(|| Arc::new(ServerDatabase::new(&target.dbname)));
+        *slot = Arc::downgrade(&server_database);
+        server_database
     }
 
     /// Counts and lists a client, unless a limit forbids it. `limits` are for all clients, for its

@@ -22,7 +22,7 @@ pub trait Recipient: Debug + Send + Sync {
 #[derive(Debug)]
 pub struct Waiter {
     pub since: Moment,
-    pub flavor: Option<Vars>,
+    pub profile: Option<Vars>,
     /// Upkeep takes a backend that comes free, and has none opened.
     pub is_passive: bool,
     pub recipient: Arc<dyn Recipient>,
@@ -31,7 +31,7 @@ pub struct Waiter {
 /// The backend that would suit a client best.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Wish<'a> {
-    pub flavor: Option<&'a Vars>,
+    pub profile: Option<&'a Vars>,
     pub settings: Option<&'a Vars>,
     /// The one that this client last used.
     pub last_client: Option<u64>,
@@ -55,7 +55,7 @@ impl Lines {
         };
         let find = |is_wanted: &dyn Fn(&Lease) -> bool| {
             let mut leases = self.idle.iter();
-            let is_wanted = |lease: &Lease| lease.flavor.as_ref() == wish.flavor && is_wanted(lease);
+            let is_wanted = |lease: &Lease| lease.profile.as_ref() == wish.profile && is_wanted(lease);
             if wish.longest_idle {
                 leases.position(|lease| is_wanted(lease))
             } else {

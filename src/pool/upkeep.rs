@@ -1,11 +1,11 @@
-//! Keeps a site's catalog snapshot current, and sweeps it for locks that no client is known to own.
+//! Keeps a server database's catalog snapshot current, and sweeps it for locks that no client is known to own.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::{EventKind, Lease, LockEvent, MemberState, Pool, Site};
+use super::{BackendState, EventKind, Lease, LockEvent, Pool, ServerDatabase};
 use crate::backend::QueryError;
 use crate::catalog::{PRELUDE, Reader, Scope, Snapshot, fingerprint_query};
 use crate::clock::Moment;
@@ -48,7 +48,7 @@ impl Schedule {
     }
 }
 
-impl Site {
+impl ServerDatabase {
     /// After a reload, the snapshot is believed again.
     pub(super) fn forget_strays(&self) {
         self.schedule.lock().has_stray = false;
@@ -63,35 +63,35 @@ pub struct Activity {
     pub had_traffic: bool,
 }
 
-/// Starts the site's upkeep on a backend of this pool, if it is due.
-pub fn tend(pool: &Arc<Pool>, site: &Arc<Site>, activity: Activity, now: Moment) {
-    let mut schedule = site.schedule.lock();
+/// Starts the server database's upkeep on a backend of this pool, if it is due.
+pub fn tend(pool: &Arc<Pool>, server_database: &Arc<ServerDatabase>, activity: Activity, now: Moment) {
+    let mut schedule = server_database.schedule.lock();
     if activity.had_traffic {
         schedule.traffic = now;
     }
     let check_due = schedule.fingerprints_due[0];
     if now > check_due + EXPIRY && !std::mem::replace(&mut schedule.is_expired, true) {
-        site.catalog.set_expired(true);
+        server_database.catalog.set_expired(true);
     }
     let is_sweep_due = schedule.needs_sweep() && now >= schedule.swept + PERIOD;
-    let is_reading_due = site.catalog.needs_reading() && now >= schedule.reading_allowed;
+    let is_reading_due = server_database.catalog.needs_reading() && now >= schedule.reading_allowed;
     if !is_sweep_due && !(activity.has_clients && (now >= check_due || is_reading_due)) {
         return;
     }
-    let Ok(running) = site.upkeep.clone().try_lock_owned() else { return };
+    let Ok(running) = server_database.upkeep.clone().try_lock_owned() else { return };
     // With several hosts, each has its turn.
-    let endpoints: Vec<_> = pool.members().iter().map(|member| member.key.endpoint.clone()).collect();
+    let endpoints: Vec<_> = pool.backends().iter().map(|info| info.key.endpoint.clone()).collect();
     let endpoint = endpoints.get(schedule.sweeps % endpoints.len().max(1));
     if endpoint.is_none() && (!is_reading_due || pool.outage().is_some() || pool.defaults().is_none()) {
         return;
     }
-    let is_here = |lease: &Lease| Arc::ptr_eq(&lease.site, site);
+    let is_here = |lease: &Lease| Arc::ptr_eq(&lease.server_database, server_database);
     let idle = pool
-        .borrow_idle(|lease| is_here(lease) && Some(&lease.member.key.endpoint) == endpoint)
+        .borrow_idle(|lease| is_here(lease) && Some(&lease.info.key.endpoint) == endpoint)
         .or_else(|| pool.borrow_idle(is_here));
-    // Another pool of the site may have one idle, and gets a tick to offer it.
+    // Another pool of the server database may have one idle, and gets a tick to offer it.
     if idle.is_none()
-        && (now < check_due + PERIOD / 5 && !is_reading_due || pool.terms().policy.mode == PoolMode::Session)
+        && (now < check_due + PERIOD / 5 && !is_reading_due || pool.config().policy.mode == PoolMode::Session)
     {
         return;
     }
@@ -110,59 +110,64 @@ pub fn tend(pool: &Arc<Pool>, site: &Arc<Site>, activity: Activity, now: Moment)
 
 /// A client's first statement is judged by a snapshot that has been read, and checked lately.
 pub async fn before_first_use(lease: &mut Lease) -> Result<(), QueryError> {
-    let site = lease.site.clone();
-    let is_needed = || site.schedule.lock().is_expired || site.catalog.snapshot().version == 0;
+    let server_database = lease.server_database.clone();
+    let is_needed = || server_database.schedule.lock().is_expired || server_database.catalog.snapshot().version == 0;
     if !is_needed() {
         return Ok(());
     }
     // Upkeep that holds this may be waiting for this very backend.
-    let Ok(_running) = tokio::time::timeout(PERIOD * 2, site.upkeep.lock()).await else { return Ok(()) };
+    let Ok(_running) = tokio::time::timeout(PERIOD * 2, server_database.upkeep.lock()).await else { return Ok(()) };
     if is_needed() { tokio::time::timeout(TIMEOUT, run(lease, false)).await.unwrap_or(Ok(())) } else { Ok(()) }
 }
 
 /// Fails only if the backend is broken.
 async fn run(lease: &mut Lease, sweeps: bool) -> Result<(), QueryError> {
-    let site = lease.site.clone();
-    let checked = if site.catalog.snapshot().version == 0 { Ok(()) } else { check(lease, sweeps).await };
+    let server_database = lease.server_database.clone();
+    let checked = if server_database.catalog.snapshot().version == 0 { Ok(()) } else { check(lease, sweeps).await };
     let result = match checked {
-        Ok(()) if site.catalog.needs_reading() && Moment::now() >= site.schedule.lock().reading_allowed => {
+        Ok(())
+            if server_database.catalog.needs_reading()
+                && Moment::now() >= server_database.schedule.lock().reading_allowed =>
+        {
             read(lease).await
         }
         other => other,
     };
     let Err(error) = result else { return Ok(()) };
     let retry = Moment::now() + PERIOD;
-    let mut schedule = site.schedule.lock();
+    let mut schedule = server_database.schedule.lock();
     (schedule.fingerprints_due[0], schedule.swept, schedule.is_expired) = (retry, Moment::now(), true);
-    site.catalog.set_expired(true);
+    server_database.catalog.set_expired(true);
     let QueryError::Failed(error) = error else { return Err(error) };
     schedule.reading_allowed = retry;
-    site.catalog.fail(format!("the catalog cannot be read: {error}"));
-    report_probing(&site, &mut schedule);
+    server_database.catalog.fail(format!("the catalog cannot be read: {error}"));
+    report_probing(&server_database, &mut schedule);
     Ok(())
 }
 
 async fn check(lease: &mut Lease, sweeps: bool) -> Result<(), QueryError> {
-    let site = lease.site.clone();
+    let server_database = lease.server_database.clone();
     for scope in [Scope::Code, Scope::Tables] {
         let started = Moment::now();
-        if started < site.schedule.lock().fingerprints_due[scope as usize] && !site.schedule.lock().is_expired {
+        if started < server_database.schedule.lock().fingerprints_due[scope as usize]
+            && !server_database.schedule.lock().is_expired
+        {
             continue;
         }
         let mut fingerprint = Vec::new();
         let sql = format!("{READ_COMMITTED}{PRELUDE}{}", fingerprint_query(scope));
         lease.backend.query(&sql, |row| fingerprint = row.last().copied().unwrap_or_default().into()).await?;
-        if fingerprint != site.catalog.snapshot().fingerprints[scope as usize] {
-            site.catalog.changed();
+        if fingerprint != server_database.catalog.snapshot().fingerprints[scope as usize] {
+            server_database.catalog.changed();
         }
         // A slow answer may be the network's, or a busy machine's, so the pause has a bound.
         let longest = if scope == Scope::Code { PERIOD } else { PERIOD * 30 };
-        site.schedule.lock().fingerprints_due[scope as usize] =
+        server_database.schedule.lock().fingerprints_due[scope as usize] =
             started + (Moment::now().since(started) * REST).clamp(PERIOD, longest);
     }
-    site.schedule.lock().is_expired = false;
-    site.catalog.set_expired(false);
-    if sweeps && site.schedule.lock().needs_sweep() { sweep(lease).await } else { Ok(()) }
+    server_database.schedule.lock().is_expired = false;
+    server_database.catalog.set_expired(false);
+    if sweeps && server_database.schedule.lock().needs_sweep() { sweep(lease).await } else { Ok(()) }
 }
 
 async fn sweep(lease: &mut Lease) -> Result<(), QueryError> {
@@ -175,16 +180,16 @@ async fn sweep(lease: &mut Lease) -> Result<(), QueryError> {
         .query(&sql, |row| pids.extend(row.first().and_then(|pid| str::from_utf8(pid).ok()?.parse::<u32>().ok())))
         .await?;
     lease.pool().database.counters().add(Count::Sweeps, 1);
-    let mut schedule = lease.site.schedule.lock();
+    let mut schedule = lease.server_database.schedule.lock();
     (schedule.swept, schedule.sweeps) = (started, schedule.sweeps + 1);
     drop(schedule);
     if !pids.is_empty() {
-        for member in lease.pool().database.pooler.members_at(&lease.site) {
-            if pids.contains(&member.pid())
-                && member.address() == lease.member.address()
-                && member.activity.explained_until.get() < started
+        for info in lease.pool().database.pooler.backends_at(&lease.server_database) {
+            if pids.contains(&info.pid())
+                && info.address() == lease.info.address()
+                && info.activity.explained_until.get() < started
             {
-                member.activity.is_suspected.store(true, Ordering::Relaxed);
+                info.activity.is_suspected.store(true, Ordering::Relaxed);
             }
         }
     }
@@ -192,8 +197,8 @@ async fn sweep(lease: &mut Lease) -> Result<(), QueryError> {
 }
 
 async fn read(lease: &mut Lease) -> Result<(), QueryError> {
-    let (site, started) = (lease.site.clone(), Moment::now());
-    let (reading, mut reader) = (site.catalog.begin_reading(), Reader::default());
+    let (server_database, started) = (lease.server_database.clone(), Moment::now());
+    let (reading, mut reader) = (server_database.catalog.begin_reading(), Reader::default());
     let mut result = Ok(());
     while let Some(sql) = reader.next_query().filter(|_| result.is_ok()) {
         result = lease.backend.query(&sql, |row| reader.row(row)).await;
@@ -201,34 +206,37 @@ async fn read(lease: &mut Lease) -> Result<(), QueryError> {
     lease.backend.end_transaction().await?;
     result?;
     lease.pool().database.counters().add(Count::Snapshots, 1);
-    let (snapshot, old): (Snapshot, Arc<Snapshot>) = (reader.finish(), site.catalog.snapshot().clone());
+    let (snapshot, old): (Snapshot, Arc<Snapshot>) = (reader.finish(), server_database.catalog.snapshot().clone());
     let has_news = old.version != 0 && snapshot.watches_more_than(&old);
     if has_news {
-        for member in lease.pool().database.pooler.members_at(&site).iter().filter(|member| member.connected < started)
+        for info in
+            lease.pool().database.pooler.backends_at(&server_database).iter().filter(|info| info.connected < started)
         {
-            member.retire("it may have run code that is now watched");
+            info.retire("it may have run code that is now watched");
         }
     }
-    let (now, mut schedule) = (Moment::now(), site.schedule.lock());
+    let (now, mut schedule) = (Moment::now(), server_database.schedule.lock());
     schedule.learned = has_news.then_some(now).or(schedule.learned);
     if std::mem::take(&mut schedule.has_stray) && schedule.learned.is_none_or(|learned| now > learned + PERIOD * 5) {
-        site.catalog.set_unexplained_stray(true);
+        server_database.catalog.set_unexplained_stray(true);
     }
     (schedule.reading_allowed, schedule.is_expired) = (now + now.since(started) * READING_REST, false);
     schedule.fingerprints_due = [started + PERIOD, schedule.fingerprints_due[1].max(started + PERIOD)];
-    site.catalog.publish(reading, snapshot);
-    if !site.catalog.needs_reading() {
-        report_probing(&site, &mut schedule);
+    server_database.catalog.publish(reading, snapshot);
+    if !server_database.catalog.needs_reading() {
+        report_probing(&server_database, &mut schedule);
     }
     Ok(())
 }
 
-fn report_probing(site: &Site, schedule: &mut Schedule) {
-    let reason = site.catalog.reason_to_probe();
+fn report_probing(server_database: &ServerDatabase, schedule: &mut Schedule) {
+    let reason = server_database.catalog.reason_to_probe();
     match &reason {
         _ if reason == schedule.reported => {}
-        Some(reason) => tracing::warn!("database {}: probing every transaction, because {reason}", site.dbname),
-        None => tracing::info!("database {}: probing only as needed again", site.dbname),
+        Some(reason) => {
+            tracing::warn!("database {}: probing every transaction, because {reason}", server_database.dbname)
+        }
+        None => tracing::info!("database {}: probing only as needed again", server_database.dbname),
     }
     schedule.reported = reason;
 }
@@ -236,26 +244,25 @@ fn report_probing(site: &Site, schedule: &mut Schedule) {
 /// The sweep saw a lock on this backend, which is now idle and should have none.
 #[cold]
 pub fn inspect(mut lease: Box<Lease>) {
-    lease.member.set_state(MemberState::Upkeep);
+    lease.info.set_state(BackendState::Upkeep);
     let database = lease.pool().database.clone();
     database.pooler.threads.clone().spawn(async move {
-        lease.member.activity.is_suspected.store(false, Ordering::Relaxed);
+        lease.info.activity.is_suspected.store(false, Ordering::Relaxed);
         database.counters().add(Count::Probes, 1);
         let probe = lease.backend.probe(Question { effects: Effects::LOCKS, settings: vec![] });
         let Ok(Ok(findings)) = tokio::time::timeout(PERIOD, probe).await else {
             return lease.close("it could not be probed");
         };
         let Some(&(key, _)) = findings.locks.first() else { return lease.give_back() };
-        let clients: Vec<String> =
-            lease.member.recent_clients().map(|id| database.pooler.describe_client(id)).collect();
+        let clients: Vec<String> = lease.info.recent_clients().map(|id| database.pooler.describe_client(id)).collect();
         let detail = format!(
             "a shared backend held a lock that no client is known to own, and was closed; it last served {}",
             clients.join(", ")
         );
         let event = LockEvent::new(EventKind::Stray, &database.name, detail).about(Some(key), None);
-        database.pooler.events.record(LockEvent { pid: Some(lease.member.pid()), ..event });
-        lease.site.schedule.lock().has_stray = true;
-        lease.site.catalog.changed();
+        database.pooler.events.record(LockEvent { pid: Some(lease.info.pid()), ..event });
+        lease.server_database.schedule.lock().has_stray = true;
+        lease.server_database.catalog.changed();
         lease.close("it holds a stray lock");
     });
 }

@@ -10,7 +10,7 @@ use super::Proxy;
 use crate::clock::Moment;
 use crate::config::Config;
 use crate::daemon::{self, State};
-use crate::pool::{CONSOLE, Database, Member, Shutdown};
+use crate::pool::{BackendInfo, CONSOLE, Database, Shutdown};
 use crate::setup::{Setup, SetupError};
 use crate::wire::{Report, sqlstate};
 
@@ -79,7 +79,7 @@ impl Proxy {
                 .inspect_err(|error| tracing::warn!("cannot set the TCP options of {}: {error}", listener.address));
         }
         self.pooler.configure(Arc::new(setup));
-        self.log_pinned("the new configuration", &self.members(None), |member| member.retirement().is_some());
+        self.log_pinned("the new configuration", &self.backends(None), |info| info.retirement().is_some());
         Ok(())
     }
 
@@ -90,23 +90,23 @@ impl Proxy {
         databases
     }
 
-    fn members(&self, database: Option<&Arc<Database>>) -> Vec<Arc<Member>> {
-        self.scope(database).iter().flat_map(|database| database.members()).collect()
+    fn backends(&self, database: Option<&Arc<Database>>) -> Vec<Arc<BackendInfo>> {
+        self.scope(database).iter().flat_map(|database| database.backends()).collect()
     }
 
-    fn log_pinned(&self, what: &str, members: &[Arc<Member>], mut is_awaited: impl FnMut(&Member) -> bool) {
-        for member in members.iter().filter(|member| !member.pins().is_empty() && is_awaited(member)) {
-            let client = member.client().map_or("a client that has left".into(), |id| self.pooler.describe_client(id));
-            let locks = member
+    fn log_pinned(&self, what: &str, backends: &[Arc<BackendInfo>], mut is_awaited: impl FnMut(&BackendInfo) -> bool) {
+        for info in backends.iter().filter(|info| !info.pins().is_empty() && is_awaited(info)) {
+            let client = info.client().map_or("a client that has left".into(), |id| self.pooler.describe_client(id));
+            let locks = info
                 .holdings
                 .lock()
                 .oldest_held()
                 .and_then(|note| note.key)
                 .map(|key| format!(" and holds lock {key}"));
-            let reasons = member.pins().names().collect::<Vec<_>>().join(",");
+            let reasons = info.pins().names().collect::<Vec<_>>().join(",");
             tracing::warn!(
                 "{what} waits for {client}, which is pinned ({reasons}) in {}{}",
-                member.database,
+                info.database,
                 locks.unwrap_or_default()
             );
         }
@@ -117,7 +117,7 @@ impl Proxy {
         &self,
         what: &str,
         database: Option<&Arc<Database>>,
-        is_awaited: impl Fn(&Member) -> bool,
+        is_awaited: impl Fn(&BackendInfo) -> bool,
         is_done: impl Fn() -> bool,
     ) {
         let (mut named, mut reminded) = (HashSet::new(), Moment::now());
@@ -125,7 +125,7 @@ impl Proxy {
             if Moment::now() >= reminded + REMINDER {
                 (named, reminded) = (HashSet::new(), Moment::now());
             }
-            self.log_pinned(what, &self.members(database), |member| is_awaited(member) && named.insert(member.id));
+            self.log_pinned(what, &self.backends(database), |info| is_awaited(info) && named.insert(info.id));
             tokio::time::sleep(POLL).await;
         }
     }
@@ -161,13 +161,13 @@ impl Proxy {
             .flat_map(|database| database.pools())
             .for_each(|pool| pool.retire_all("database configuration changed"));
         self.pooler.refresh_clients();
-        self.log_pinned("RECONNECT", &self.members(database), |_| true);
+        self.log_pinned("RECONNECT", &self.backends(database), |_| true);
     }
 
     /// Returns once no backend is left that is due to be closed.
     pub async fn wait_close(&self, database: Option<&Arc<Database>>) {
-        let is_due = |member: &Member| member.retirement().is_some();
-        self.wait("WAIT_CLOSE", database, is_due, || !self.members(database).iter().any(|member| is_due(member))).await;
+        let is_due = |info: &BackendInfo| info.retirement().is_some();
+        self.wait("WAIT_CLOSE", database, is_due, || !self.backends(database).iter().any(|info| is_due(info))).await;
     }
 
     /// Gives every client a FATAL and closes every backend. New clients wait for a resume.

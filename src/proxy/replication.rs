@@ -11,9 +11,9 @@ use crate::net::Connection;
 use crate::pool::{Lease, Order, Registered};
 
 pub async fn relay(mut connection: Connection, client: Registered, mut lease: Box<Lease>) {
-    let (terms, key) = (lease.pool().terms(), lease.backend.key.clone());
-    lease.member.set_client(client.id, Moment::now());
-    client.set_backend(lease.member.id);
+    let (config, key) = (lease.pool().config(), lease.backend.key.clone());
+    lease.info.set_client(client.id, Moment::now());
+    client.set_backend(lease.info.id);
     // A standby can stop reading for long, and has its own way to notice a dead peer.
     for side in [&connection, &lease.backend.connection] {
         _ = side.stream.socket().with_raw(|socket| socket.set_tcp_user_timeout(Some(Duration::ZERO)));
@@ -28,7 +28,7 @@ pub async fn relay(mut connection: Connection, client: Registered, mut lease: Bo
         loop {
             for order in client.orders().await {
                 match order {
-                    Order::Cancel(_done) => _ = key.send(&terms.dialer).await,
+                    Order::Cancel(_done) => _ = key.send(&config.dialer).await,
                     Order::Kill { report, holder_of: None } => return report,
                     _ => {}
                 }
@@ -37,9 +37,9 @@ pub async fn relay(mut connection: Connection, client: Registered, mut lease: Bo
     };
     let fatal = tokio::select! { _ = copy => None, report = orders => Some(report) };
     let reason = fatal.as_ref().map_or("the replication connection ended", |report| &report.message);
-    log_close(terms.setup.settings(), &**client, client.connected, reason, fatal.as_ref());
+    log_close(config.setup.settings(), &**client, client.connected, reason, fatal.as_ref());
     if let Some(report) = &fatal {
-        send_fatal(connection, report, &terms.dialer.threads).await;
+        send_fatal(connection, report, &config.dialer.threads).await;
     }
     // Nobody knows where its messages end, so it is closed as one that is busy.
     lease.backend.link.begin_own_query();

@@ -7,7 +7,7 @@ use bytes::BytesMut;
 
 use super::{list, refusal};
 use crate::admin::views::{self, LockRow};
-use crate::pool::{Database, Member, MemberState, Order, Pooler};
+use crate::pool::{BackendInfo, BackendState, Database, Order, Pooler};
 use crate::sql::Key;
 use crate::wire::{Report, sqlstate};
 
@@ -68,11 +68,11 @@ pub async fn lock(pooler: &Arc<Pooler>, database: &Arc<Database>, key: &str, out
         }
     }
     // A backend is scrubbed or closed only once its client is gone, so this waits for both.
-    let still_holds = |member: &Arc<Member>| {
-        member.state() != MemberState::Idle
-            && member.recent_clients().next().is_some_and(|client| holders.contains(&(client, member.id)))
+    let still_holds = |info: &Arc<BackendInfo>| {
+        info.state() != BackendState::Idle
+            && info.recent_clients().next().is_some_and(|client| holders.contains(&(client, info.id)))
     };
-    let released = until(|| !pooler.pools().iter().any(|pool| pool.members().iter().any(still_holds)));
+    let released = until(|| !pooler.pools().iter().any(|pool| pool.backends().iter().any(still_holds)));
     let late = tokio::time::timeout(RELEASE_PATIENCE, released).await.err();
     let late = late.map(|_| format!("the holders have been told, and the server has not yet released lock {key}"));
     let unseen = locks.unseen.iter().map(ToString::to_string);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::admin::views::{self, PoolRow};
-use crate::pool::{Member, MemberState, Pooler};
+use crate::pool::{BackendInfo, BackendState, Pooler};
 
 pub const INTERVAL: Duration = Duration::from_secs(2);
 pub const KEPT: usize = 150;
@@ -29,12 +29,12 @@ pub struct Usage {
 pub fn usage(pooler: &Pooler) -> Vec<Usage> {
     let all = pooler.pools();
     let pools: BTreeMap<_, _> = all.iter().map(|pool| ((&pool.database.name, &pool.user.name), pool)).collect();
-    let is_aside = |member: &Member| member.activity.is_moved_out.load(Ordering::Relaxed) || !member.pins().is_empty();
+    let is_aside = |info: &BackendInfo| info.activity.is_moved_out.load(Ordering::Relaxed) || !info.pins().is_empty();
     let usage = views::pools(pooler).into_iter().filter_map(|row| {
         let pool = pools.get(&(&row.database, &row.user))?;
         let mut sample = [0, 0, row.clients.waiting];
-        for member in pool.members().iter().filter(|member| member.state() == MemberState::Active) {
-            sample[usize::from(is_aside(member))] += 1;
+        for info in pool.backends().iter().filter(|info| info.state() == BackendState::Active) {
+            sample[usize::from(is_aside(info))] += 1;
         }
         let is_paused = pooler.is_paused.load(Ordering::Relaxed) || pool.database.is_paused.load(Ordering::Relaxed);
         Some(Usage { sample, is_paused, outage: pool.outage(), row })

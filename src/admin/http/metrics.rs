@@ -7,7 +7,7 @@ use super::exposition::Exposition;
 use super::health;
 use super::history::{self, Usage};
 use crate::admin::views::{self, PinRow};
-use crate::pool::{CONSOLE, Database, EventKind, HOLD_BUCKETS, MemberState};
+use crate::pool::{BackendState, CONSOLE, Database, EventKind, HOLD_BUCKETS};
 use crate::proxy::Proxy;
 use crate::session::Pins;
 use crate::stats::Count;
@@ -97,9 +97,9 @@ fn add_pins(out: &mut Exposition, database: &Database, pins: &[PinRow]) {
     let oldest = pins.iter().find(|pin| pin.reasons.contains(Pins::LOCK)).map_or(0.0, |pin| pin.age.as_secs_f64());
     out.gauge("oldest_lock_pin_seconds", "The age of the oldest pin of a lock holder.", &labels, oldest);
 
-    let (members, config) = (database.members(), &database.pooler.setup().config);
-    let active = members.iter().filter(|member| member.state() == MemberState::Active);
-    let used = active.filter(|member| member.activity.is_moved_out.load(Ordering::Relaxed)).count();
+    let (backends, config) = (database.backends(), &database.pooler.setup().config);
+    let active = backends.iter().filter(|info| info.state() == BackendState::Active);
+    let used = active.filter(|info| info.activity.is_moved_out.load(Ordering::Relaxed)).count();
     let size = config.database(&database.name).map_or(0, |entry| config.limits(entry, "", "").max_pinned_connections);
     out.gauge("pin_budget_used", "Backends that count against max_pinned_connections.", &labels, used as f64);
     out.gauge("pin_budget_size", "max_pinned_connections.", &labels, size as f64);

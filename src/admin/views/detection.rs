@@ -22,7 +22,7 @@ impl DetectionRow {
 pub fn detection(pooler: &Pooler) -> Vec<DetectionRow> {
     let mode = pooler.setup().settings().lock_detection;
     let rows = pooler.databases().into_iter().filter_map(|database| {
-        let catalog = database.pools().first()?.terms().site.catalog.clone();
+        let catalog = database.pools().first()?.config().server_database.catalog.clone();
         let reason = match mode {
             LockDetection::Always => Some("lock_detection is set to always".into()),
             LockDetection::Auto => catalog.reason_to_probe(),

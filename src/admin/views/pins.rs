@@ -23,18 +23,18 @@ pub struct PinRow {
 /// Oldest first.
 pub fn pins(pooler: &Pooler) -> Vec<PinRow> {
     let (clients, now) = (clients_by_id(pooler), Moment::now());
-    let rows = pooler.pools().into_iter().flat_map(|pool| pool.members()).filter_map(|member| {
-        let reasons = Some(member.pins()).filter(|pins| !pins.is_empty())?;
-        let client = clients.get(&member.client()?)?;
+    let rows = pooler.pools().into_iter().flat_map(|pool| pool.backends()).filter_map(|info| {
+        let reasons = Some(info.pins()).filter(|pins| !pins.is_empty())?;
+        let client = clients.get(&info.client()?)?;
         Some(PinRow {
-            database: member.database.clone(),
+            database: info.database.clone(),
             user: client.user.name.clone(),
             client_id: client.id,
             application_name: client.application_name(),
             addr: client.address.to_string(),
-            pid: member.pid(),
+            pid: info.pid(),
             reasons,
-            age: now.since(member.activity.pinned_since.get()),
+            age: now.since(info.activity.pinned_since.get()),
         })
     });
     let mut rows: Vec<PinRow> = rows.collect();

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::clock::Moment;
 use crate::config::{LoadBalance, PoolMode};
-use crate::pool::{ClientState, MemberState, Pool, Pooler};
+use crate::pool::{BackendState, ClientState, Pool, Pooler};
 
 #[derive(Debug, Clone)]
 pub struct PoolRow {
@@ -62,7 +62,7 @@ pub fn pools(pooler: &Pooler) -> Vec<PoolRow> {
         }
     }
     let rows = pooler.pools().into_iter().map(|pool| {
-        let (database, user, limits) = (&pool.database.name, &pool.user.name, pool.terms().limits);
+        let (database, user, limits) = (&pool.database.name, &pool.user.name, pool.config().limits);
         let host_list = setup.config.database(database).filter(|entry| entry.host.len() > 1);
         PoolRow {
             database: database.clone(),
@@ -79,18 +79,18 @@ pub fn pools(pooler: &Pooler) -> Vec<PoolRow> {
 
 fn count_backends(pool: &Pool) -> BackendCounts {
     let mut counts = BackendCounts { opening: pool.opening_count(), ..BackendCounts::default() };
-    for member in pool.members() {
-        let cancels = member.activity.cancels.load(Ordering::Relaxed) as usize;
+    for info in pool.backends() {
+        let cancels = info.activity.cancels.load(Ordering::Relaxed) as usize;
         counts.cancels_in_flight += cancels;
-        match member.state() {
-            MemberState::Active => {
+        match info.state() {
+            BackendState::Active => {
                 counts.active += 1;
-                counts.pinned += usize::from(!member.pins().is_empty());
+                counts.pinned += usize::from(!info.pins().is_empty());
             }
             _ if cancels > 0 => counts.being_canceled += 1,
-            MemberState::Idle => counts.idle += 1,
-            MemberState::Upkeep => counts.upkeep += 1,
-            MemberState::Closing => {}
+            BackendState::Idle => counts.idle += 1,
+            BackendState::Upkeep => counts.upkeep += 1,
+            BackendState::Closing => {}
         }
     }
     counts

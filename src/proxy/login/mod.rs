@@ -191,7 +191,7 @@ impl Login<'_> {
             ));
         }
         let plan = database.plan(user).ok_or_else(unknown)?;
-        let limits = &plan.terms.limits;
+        let limits = &plan.config.limits;
         let client = self.register(
             database,
             [settings.max_client_conn, limits.max_db_client_connections, limits.max_user_client_connections],
@@ -209,7 +209,7 @@ impl Login<'_> {
 
     async fn ask_server(&self, plan: Arc<Plan>, client: &Client) -> Result<(Destination, Arc<Greeting>), Report> {
         let (requested, is_replication, limits) =
-            (self.request.settings.clone(), self.request.replication.is_some(), plan.terms.limits);
+            (self.request.settings.clone(), self.request.replication.is_some(), plan.config.limits);
         let ask = async move {
             if !is_replication {
                 return plan

@@ -22,7 +22,7 @@ impl Relay {
             }
             Phase::Attached(lease) => lease.backend.link.serves_request(),
             Phase::Free | Phase::Keeping(_) => false,
-            Phase::Parked(_) | Phase::Roomless(_) | Phase::Queued => {
+            Phase::Parked(_) | Phase::AwaitingPermit(_) | Phase::Queued => {
                 self.refuse(Report::error(sqlstate::QUERY_CANCELED, "canceling statement due to user request"), step)?;
                 step.cx.waker().wake_by_ref();
                 false
@@ -38,14 +38,14 @@ impl Relay {
     /// `requests` are released when the server has the cancel.
     pub(super) fn cancel_backend(&self, requests: Vec<oneshot::Sender<()>>) {
         let Phase::Attached(lease) = &self.phase else { return };
-        let (member, client, dialer) = (lease.member.clone(), self.client.clone(), self.plan.terms.dialer.clone());
-        member.activity.cancels.fetch_add(1, Ordering::AcqRel);
-        self.plan.terms.dialer.threads.spawn(async move {
-            if let Err(error) = member.key.send(&dialer).await {
-                tracing::warn!("{member} cancel request closing because: {error}");
-                member.retire("a cancel may still be on its way to it");
+        let (info, client, dialer) = (lease.info.clone(), self.client.clone(), self.plan.config.dialer.clone());
+        info.activity.cancels.fetch_add(1, Ordering::AcqRel);
+        self.plan.config.dialer.threads.spawn(async move {
+            if let Err(error) = info.key.send(&dialer).await {
+                tracing::warn!("{info} cancel request closing because: {error}");
+                info.retire("a cancel may still be on its way to it");
             }
-            member.activity.cancels.fetch_sub(1, Ordering::AcqRel);
+            info.activity.cancels.fetch_sub(1, Ordering::AcqRel);
             client.order(Order::Refresh);
             drop(requests);
         });

@@ -55,11 +55,11 @@ impl Relay {
         let goes_on = match &self.phase {
             Phase::Free | Phase::Keeping(_) => (has_input || self.connection.backlog().is_some()) && reason == GOODBYE,
             Phase::Queued => reason == GOODBYE && self.claim.is_none(),
-            Phase::Parked(_) | Phase::Roomless(_) => false,
+            Phase::Parked(_) | Phase::AwaitingPermit(_) => false,
             Phase::Attached(lease) => {
                 let link = &lease.backend.link;
                 let is_overdue = link.pins().contains(Pins::LOCK)
-                    && now >= since.timeout(self.plan.terms.setup.settings().abandoned_query_timeout);
+                    && now >= since.timeout(self.plan.config.setup.settings().abandoned_query_timeout);
                 match link.departure() {
                     _ if is_overdue => false,
                     Departure::Finish { may_wait_for_lock } => {
@@ -85,22 +85,22 @@ impl Relay {
     /// Only the server knows whether a statement that may take a lock is waiting for it, holds it, or has none.
     fn watch_locks(&mut self) {
         let Phase::Attached(lease) = &self.phase else { return };
-        let (pool, member, client) = (lease.pool().clone(), lease.member.clone(), Arc::clone(&self.client));
+        let (pool, info, client) = (lease.pool().clone(), lease.info.clone(), Arc::clone(&self.client));
         if std::mem::replace(&mut self.rare().are_locks_watched, true) {
             return;
         }
-        self.plan.terms.dialer.threads.spawn(async move {
+        self.plan.config.dialer.threads.spawn(async move {
             let sql =
-                format!("SELECT granted FROM pg_lock_status() WHERE locktype = 'advisory' AND pid = {}", member.pid());
+                format!("SELECT granted FROM pg_lock_status() WHERE locktype = 'advisory' AND pid = {}", info.pid());
             let (mut pause, patience) =
-                (LOCK_WAIT_CHECK / 8, Moment::now().timeout(pool.terms().setup.settings().abandoned_query_timeout));
-            while member.client() == Some(client.id) {
+                (LOCK_WAIT_CHECK / 8, Moment::now().timeout(pool.config().setup.settings().abandoned_query_timeout));
+            while info.client() == Some(client.id) {
                 let (mut is_waiting, mut has_locks) = (false, false);
                 let on_row = |row: &[&[u8]]| (is_waiting, has_locks) = (is_waiting || row == [b"f"], true);
-                let is_unknown = pool.query_aside(Some(&member.key.endpoint), &sql, on_row).await.is_err();
+                let is_unknown = pool.internal_query(Some(&info.key.endpoint), &sql, on_row).await.is_err();
                 if is_waiting || (has_locks || is_unknown) && Moment::now() >= patience {
                     let report = Report::fatal(sqlstate::QUERY_CANCELED, "the client left a lock behind");
-                    return client.order(Order::Kill { report, holder_of: Some(member.id) });
+                    return client.order(Order::Kill { report, holder_of: Some(info.id) });
                 }
                 pause = (pause * 2).min(LONGEST_PAUSE);
                 tokio::time::sleep(pause).await;
@@ -118,7 +118,7 @@ impl Relay {
             }
             Ending::Lost(report) => (EventKind::Lost, report.message.as_str(), Some(report)),
         };
-        log_close(self.plan.terms.setup.settings(), &**self.client, self.client.connected, reason, report);
+        log_close(self.plan.config.setup.settings(), &**self.client, self.client.connected, reason, report);
         self.report_locks(kind, reason);
         self.connection.leave_batch();
         let is_shared = self.shares_backends();
@@ -130,7 +130,7 @@ impl Relay {
             return lease.into_iter().for_each(|lease| dispose(lease, is_shared, is_lost.then_some(reason)));
         };
         tokio::spawn(async move {
-            send_fatal(self.connection, &report, &self.plan.terms.dialer.threads).await;
+            send_fatal(self.connection, &report, &self.plan.config.dialer.threads).await;
             lease.into_iter().for_each(|lease| dispose(lease, is_shared, is_lost.then_some(&report.message)));
             drop(self.client);
         });
@@ -139,7 +139,7 @@ impl Relay {
     fn report_locks(&self, kind: EventKind, reason: &str) {
         let Phase::Attached(lease) = &self.phase else { return };
         if lease.backend.link.pins().contains(Pins::LOCK) {
-            let (oldest, database) = (lease.member.holdings.lock().oldest_held().cloned(), &self.client.database);
+            let (oldest, database) = (lease.info.holdings.lock().oldest_held().cloned(), &self.client.database);
             database.hold_times.observe(Moment::now().since(self.times.holding_since));
             let event = self
                 .event(kind, format!("the client's session ended while it held {}: {reason}", self.describe_held()));
@@ -151,8 +151,8 @@ impl Relay {
 fn dispose(lease: Box<Lease>, is_shared: bool, loss: Option<&str>) {
     let link = &lease.backend.link;
     let is_quiet =
-        lease.member.activity.cancels.load(Ordering::Acquire) == 0 && lease.backend.connection.backlog().is_none();
-    match (loss.or(lease.member.retirement()), link.departure()) {
+        lease.info.activity.cancels.load(Ordering::Acquire) == 0 && lease.backend.connection.backlog().is_none();
+    match (loss.or(lease.info.retirement()), link.departure()) {
         (Some(reason), _) => lease.close(reason),
         (None, Departure::Scrub) if is_quiet && link.is_expendable(is_shared) => lease.give_back(),
         (None, Departure::Scrub) if is_quiet => lease.scrub(),

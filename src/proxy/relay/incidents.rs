@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::{Phase, Relay};
-use crate::pool::{EventKind, LockEvent, Member};
+use crate::pool::{BackendInfo, EventKind, LockEvent};
 use crate::session::{Event, Pins};
 use crate::sql::{Call, Key};
 
 impl Relay {
     pub(super) fn event(&self, kind: EventKind, detail: String) -> LockEvent {
-        let pid = if let Phase::Attached(lease) = &self.phase { Some(lease.member.pid()) } else { None };
+        let pid = if let Phase::Attached(lease) = &self.phase { Some(lease.info.pid()) } else { None };
         LockEvent { pid, ..LockEvent::by(kind, &self.client, detail) }
     }
 
@@ -29,7 +29,7 @@ impl Relay {
                 );
             }
             Event::NameTaken(name) => {
-                if self.plan.terms.setup.settings().log_pooler_errors {
+                if self.plan.config.setup.settings().log_pooler_errors {
                     tracing::info!(
                         "{} prepared statement '{}' was already prepared",
                         **self.client,
@@ -69,7 +69,7 @@ impl Relay {
     pub(super) fn describe_held(&self) -> String {
         const SHOWN: usize = 8;
         let Phase::Attached(lease) = &self.phase else { return String::new() };
-        let holdings = lease.member.holdings.lock();
+        let holdings = lease.info.holdings.lock();
         let mut locks: Vec<String> =
             holdings.notes().filter(|note| note.confirmed).take(SHOWN + 1).map(ToString::to_string).collect();
         locks.iter_mut().skip(SHOWN).for_each(|more| *more = "more".into());
@@ -80,16 +80,11 @@ impl Relay {
         let (Some(key), Phase::Attached(own)) = (key, &self.phase) else {
             return "SHOW LOCKS lists the holders".into();
         };
-        let holds = |member: &&Arc<Member>| {
-            member.id != own.member.id
-                && member.holdings.lock().notes().any(|note| note.confirmed && note.key == Some(key))
+        let holds = |info: &&Arc<BackendInfo>| {
+            info.id != own.info.id && info.holdings.lock().notes().any(|note| note.confirmed && note.key == Some(key))
         };
-        let members = self.client.database.pooler.members_at(&own.site);
-        match members
-            .iter()
-            .filter(|member| member.pins().contains(Pins::LOCK))
-            .find(holds)
-            .and_then(|member| member.client())
+        let backends = self.client.database.pooler.backends_at(&own.server_database);
+        match backends.iter().filter(|info| info.pins().contains(Pins::LOCK)).find(holds).and_then(|info| info.client())
         {
             Some(id) => format!("its holder is {}", self.client.database.pooler.describe_client(id)),
             None => "no other client of this lockkeeper holds it".into(),

@@ -3,11 +3,11 @@
 //! A short query costs two reads and two writes, and no allocation. Buffers belong to the thread.
 
 mod alarm;
+mod attached;
 mod cancelling;
+mod checkout;
 mod ending;
-mod holding;
 mod incidents;
-mod seeking;
 mod task;
 mod timeouts;
 
@@ -19,13 +19,13 @@ use std::task::{Context, Poll};
 use tokio::sync::oneshot;
 
 use self::alarm::Alarm;
+use self::checkout::Claim;
 use self::ending::{Ending, VANISHED};
-use self::seeking::Claim;
 use self::task::{Scratch, Task};
 use crate::clock::Moment;
 use crate::config::PoolMode;
 use crate::net::{Connection, Splicer};
-use crate::pool::{Greeting, Lease, Order, Plan, Registered, Room, Site, Turn};
+use crate::pool::{Greeting, Lease, Order, PinPermit, Plan, Registered, ServerDatabase, Turn};
 use crate::session::{self, Actions, Examined, Failure, Session, Stop, Vars};
 use crate::stats::Count;
 use crate::wire::{Report, sqlstate};
@@ -45,7 +45,7 @@ enum Phase {
     /// Behind an identical lock call.
     Parked(Waiting<Turn>),
     /// For room among the pinned backends.
-    Roomless(Waiting<Option<Room>>),
+    AwaitingPermit(Waiting<Option<PinPermit>>),
     Queued,
     Attached(Box<Lease>),
     /// The backend is clean, and is kept for a moment in case the client asks for `lastval`.
@@ -72,7 +72,7 @@ pub struct Relay {
     phase: Phase,
     plan: Arc<Plan>,
     client: Registered,
-    flavor: Option<Vars>,
+    profile: Option<Vars>,
     claim: Option<Box<Claim>>,
     rare: Option<Box<Rare>>,
     alarm: Alarm,
@@ -92,14 +92,14 @@ struct Step<'a, 'w> {
     now: Moment,
 }
 
-fn context<'a>(plan: &'a Plan, site: &'a Site, now: Moment) -> session::Context<'a> {
+fn context<'a>(plan: &'a Plan, server_database: &'a ServerDatabase, now: Moment) -> session::Context<'a> {
     let pool = &plan.pool;
     session::Context {
         now,
-        policy: &plan.terms.policy,
-        catalog: &site.catalog,
+        policy: &plan.config.policy,
+        catalog: &server_database.catalog,
         registry: &pool.registry,
-        lock_names: &site.lock_names,
+        lock_names: &server_database.lock_names,
         counters: pool.database.counters(),
     }
 }
@@ -112,7 +112,7 @@ impl Relay {
             session: Session::new(client.id, greeting.origin.clone()),
             phase: Phase::Free,
             plan,
-            flavor: greeting.flavor.clone(),
+            profile: greeting.profile.clone(),
             claim: None,
             rare: None,
             alarm: Alarm::default(),
@@ -147,7 +147,7 @@ impl Relay {
             }
             if !has_moved {
                 let deadline = self.deadline(step.now);
-                self.alarm.set(deadline, step.cx, &self.plan.terms.dialer.threads);
+                self.alarm.set(deadline, step.cx, &self.plan.config.dialer.threads);
                 return Ok(());
             }
         }
@@ -157,7 +157,7 @@ impl Relay {
 
     #[inline]
     fn shares_backends(&self) -> bool {
-        self.plan.terms.policy.mode != PoolMode::Session
+        self.plan.config.policy.mode != PoolMode::Session
     }
 
     fn rare(&mut self) -> &mut Rare {
@@ -179,7 +179,7 @@ impl Relay {
                 backend.link.accepts_input()
                     && backend.connection.backlog().is_none()
                     && self.connection.backlog().is_none_or(|backlog| backlog < MAX_BACKLOG)
-                    && lease.member.activity.cancels.load(Ordering::Acquire) == 0
+                    && lease.info.activity.cancels.load(Ordering::Acquire) == 0
             }
             _ => false,
         }
@@ -217,7 +217,7 @@ impl Relay {
     fn take_input(&mut self, input: &[u8], step: &mut Step<'_, '_>) -> Result<usize, Ending> {
         let mut used = 0;
         if !matches!(self.phase, Phase::Attached(_)) {
-            let cx = context(&self.plan, &self.plan.terms.site, step.now);
+            let cx = context(&self.plan, &self.plan.config.server_database, step.now);
             let examined = session::examine(&mut self.session, &cx, input, &mut step.actions.to_client);
             self.reply(step, &[]);
             match examined? {
@@ -233,13 +233,13 @@ impl Relay {
             }
         }
         let Phase::Attached(lease) = &mut self.phase else { return Ok(used) };
-        let Lease { backend, site, member, .. } = &mut **lease;
-        let cx = context(&self.plan, site, step.now);
+        let Lease { backend, server_database, info, .. } = &mut **lease;
+        let cx = context(&self.plan, server_database, step.now);
         let sent = session::send(&mut self.session, &mut backend.link, &cx, &input[used..], step.actions);
         cx.counters.add(Count::BytesReceived, sent.as_ref().map_or(0, |sent| sent.used as u64));
         self.has_input = sent.as_ref().is_ok_and(|sent| sent.stop == Stop::Held);
         if backend.link.explains_locks() {
-            member.activity.explained_until.set(Moment::NEVER);
+            info.activity.explained_until.set(Moment::NEVER);
         }
         // These bytes may end a message, and must go ahead of a probe or of the next client's.
         self.forward(step, sent.as_ref().map_or(&[], |sent| sent.run));
@@ -259,7 +259,7 @@ impl Relay {
         splicer: &mut Splicer,
     ) -> Result<bool, Ending> {
         let Phase::Attached(lease) = &mut self.phase else { return Ok(false) };
-        let Lease { backend, site, .. } = &mut **lease;
+        let Lease { backend, server_database, .. } = &mut **lease;
         let had_backlog = backend.connection.backlog().is_some();
         if backend.connection.poll_flush(step.cx).is_ready() && had_backlog {
             self.note_activity(step);
@@ -290,7 +290,7 @@ impl Relay {
                 return self.fail(Failure::Backend(report), step.now).map(|()| true);
             }
         };
-        let cx = context(&self.plan, site, step.now);
+        let cx = context(&self.plan, server_database, step.now);
         let (used, run) = match session::receive(&mut self.session, &mut backend.link, &cx, &input, step.actions) {
             Ok(received) => received,
             Err(failure) => {
@@ -328,7 +328,7 @@ impl Relay {
         match order {
             Order::Cancel(done) => self.rare().cancels.push(done),
             Order::Kill { report, holder_of } => {
-                if holder_of.is_none_or(|id| matches!(&self.phase, Phase::Attached(lease) if lease.member.id == id)) {
+                if holder_of.is_none_or(|id| matches!(&self.phase, Phase::Attached(lease) if lease.info.id == id)) {
                     return Err(Ending::Killed(report));
                 }
             }
@@ -347,7 +347,7 @@ impl Relay {
     fn refresh(&mut self) -> Result<(), Ending> {
         let plan = self.client.database.plan(&self.client.user.name);
         let suits = |plan: &Arc<Plan>| {
-            Arc::ptr_eq(&plan.pool, &self.plan.pool) && plan.terms.policy.mode == self.plan.terms.policy.mode
+            Arc::ptr_eq(&plan.pool, &self.plan.pool) && plan.config.policy.mode == self.plan.config.policy.mode
         };
         self.is_plan_stale = !matches!(self.phase, Phase::Free) && !plan.as_ref().is_some_and(suits);
         if !self.is_plan_stale {

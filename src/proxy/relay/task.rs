@@ -37,7 +37,7 @@ impl Task {
         if let Phase::Attached(lease) = &mut relay.phase {
             lease.backend.connection.leave_batch();
         }
-        let home = relay.plan.terms.dialer.threads.home(relay.client.id);
+        let home = relay.plan.config.dialer.threads.home(relay.client.id);
         // The alarm would wake this task, so the new one sets its own.
         home.spawn(Task::new(Relay { alarm: Alarm::default(), ..relay }));
     }

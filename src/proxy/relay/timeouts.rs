@@ -68,7 +68,7 @@ enum Timer {
 impl Relay {
     #[inline]
     fn timers(&self, mut each: impl FnMut(Timer, Moment)) {
-        let (limits, times, requested) = (&self.plan.terms.limits, &self.times, self.client.requested.get());
+        let (limits, times, requested) = (&self.plan.config.limits, &self.times, self.client.requested.get());
         each(Timer::Review, times.review_at);
         if let Some((deadline, _)) = self.claim.as_ref().and_then(|claim| claim.timeout.as_ref()) {
             each(Timer::Call, *deadline);
@@ -77,11 +77,11 @@ impl Relay {
             Phase::Free => each(Timer::ClientIdle, times.idle_since.timeout(limits.client_idle_timeout)),
             Phase::Keeping(_) => each(Timer::Keep, times.keep_until),
             Phase::Parked(_) => {}
-            Phase::Roomless(_) | Phase::Queued => {
+            Phase::AwaitingPermit(_) | Phase::Queued => {
                 each(Timer::Wait, requested.timeout(limits.query_wait_timeout));
                 each(Timer::Query, requested.timeout(limits.query_timeout));
                 if self.rare.as_ref().is_none_or(|rare| rare.notified_wait != Some(requested)) {
-                    each(Timer::WaitNotice, requested.timeout(self.plan.terms.setup.settings().query_wait_notify));
+                    each(Timer::WaitNotice, requested.timeout(self.plan.config.setup.settings().query_wait_notify));
                 }
             }
             Phase::Attached(lease) => {
@@ -118,7 +118,7 @@ impl Relay {
         let is_backend_stalled =
             matches!(&self.phase, Phase::Attached(lease) if lease.backend.connection.may_be_stalled());
         if is_backend_stalled || self.connection.may_be_stalled() {
-            let timeout = self.plan.terms.setup.settings().tcp_user_timeout;
+            let timeout = self.plan.config.setup.settings().tcp_user_timeout;
             self.times.review_at = self.times.review_at.min(now.timeout(timeout / 4));
         }
         let mut deadline = Moment::NEVER;
@@ -161,10 +161,10 @@ impl Relay {
     }
 
     fn give_up(&mut self, step: &mut Step<'_, '_>) -> Result<(), Ending> {
-        let (limits, pool) = (&self.plan.terms.limits, &self.plan.pool);
+        let (limits, pool) = (&self.plan.config.limits, &self.plan.pool);
         let cause = match (&self.phase, pool.outage()) {
             _ if pool.database.admission() != Admission::Open => "the database is paused".into(),
-            (Phase::Roomless(_), _) => format!(
+            (Phase::AwaitingPermit(_), _) => format!(
                 "max_pinned_connections ({}) backends are pinned or waiting for locks",
                 limits.max_pinned_connections
             ),
@@ -172,7 +172,7 @@ impl Relay {
             _ => format!("no backend came free (pool_size is {})", limits.pool_size),
         };
         let error = Report::error(sqlstate::TOO_MANY_CONNECTIONS, format!("query_wait_timeout: {cause}"));
-        if self.plan.terms.setup.settings().log_pooler_errors {
+        if self.plan.config.setup.settings().log_pooler_errors {
             tracing::warn!("{} pooler error: {error}", **self.client);
         }
         self.refuse(error, step)
@@ -191,7 +191,7 @@ impl Relay {
     }
 
     fn review(&mut self, now: Moment) -> Result<(), Ending> {
-        let (limits, stall_timeout) = (self.plan.terms.limits, self.plan.terms.setup.settings().tcp_user_timeout);
+        let (limits, stall_timeout) = (self.plan.config.limits, self.plan.config.setup.settings().tcp_user_timeout);
         self.times.review_at = if self.gone().is_some() { now + REVIEW } else { Moment::NEVER };
         if self.connection.may_be_stalled() {
             self.connection.excuse_stall(stall_timeout);
@@ -204,7 +204,7 @@ impl Relay {
             lease.backend.connection.excuse_stall(stall_timeout);
         }
         let pins = lease.backend.link.pins();
-        let oldest = lease.member.holdings.lock().oldest_held().cloned();
+        let oldest = lease.info.holdings.lock().oldest_held().cloned();
         if !pins.is_empty() && !lease.is_moved_out() {
             self.times.review_at = now + REVIEW;
             self.move_out();

@@ -7,7 +7,7 @@ use bytes::BytesMut;
 use super::Table;
 use super::configuration::user_names;
 use crate::clock::Moment;
-use crate::pool::{Client, Database, Member, Pool, Pooler};
+use crate::pool::{BackendInfo, Client, Database, Pool, Pooler};
 use crate::proxy::Proxy;
 
 fn backend_count(pooler: &Pooler) -> usize {
@@ -52,7 +52,7 @@ pub fn memory(pooler: &Pooler, out: &mut BytesMut) {
         ("database_records", size_of::<Database>(), pooler.databases().len()),
         ("pool_records", size_of::<Pool>(), pooler.pools().len()),
         ("client_records", size_of::<Client>(), pooler.client_count()),
-        ("backend_records", size_of::<Member>(), backend_count(pooler)),
+        ("backend_records", size_of::<BackendInfo>(), backend_count(pooler)),
         ("prepared_statement_bytes", 1, pooler.statement_memory.used()),
     ];
     Table::of(&rows)

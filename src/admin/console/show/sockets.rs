@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::Table;
 use crate::clock::Moment;
 use crate::net::Address;
-use crate::pool::{Client, ClientState, Member, MemberState, Pooler, Replication};
+use crate::pool::{BackendInfo, BackendState, Client, ClientState, Pooler, Replication};
 
 /// Positions in PgBouncer's fixed buffers. Buffers here are borrowed and private to a task, so these are NULL.
 const BUFFER_COLUMNS: [&str; 7] =
@@ -66,33 +66,33 @@ fn client_row(client: &Client) -> Socket {
     }
 }
 
-fn server_row(member: &Member, client: Option<&Arc<Client>>) -> Socket {
-    let used = member.activity.used.get().max(member.connected);
+fn server_row(info: &BackendInfo, client: Option<&Arc<Client>>) -> Socket {
+    let used = info.activity.used.get().max(info.connected);
     Socket {
         kind: "S",
-        id: member.id,
-        user: member.user.clone(),
-        database: member.database.clone(),
+        id: info.id,
+        user: info.user.clone(),
+        database: info.database.clone(),
         replication: client.and_then(|client| client.replication),
-        state: match member.state() {
-            MemberState::Active => "active",
-            _ if member.activity.cancels.load(Ordering::Relaxed) > 0 => "being_canceled",
-            MemberState::Idle => "idle",
-            MemberState::Upkeep => "tested",
-            MemberState::Closing => "closing",
+        state: match info.state() {
+            BackendState::Active => "active",
+            _ if info.activity.cancels.load(Ordering::Relaxed) > 0 => "being_canceled",
+            BackendState::Idle => "idle",
+            BackendState::Upkeep => "tested",
+            BackendState::Closing => "closing",
         }
         .into(),
-        remote: member.address().host_and_port(),
-        local: member.local_address.as_ref().map(Address::host_and_port),
-        connected: member.connected,
+        remote: info.address().host_and_port(),
+        local: info.local_address.as_ref().map(Address::host_and_port),
+        connected: info.connected,
         requested: client.map_or(used, |client| client.requested.get().max(used)),
         wait: Duration::ZERO,
-        is_retired: member.retirement().is_some(),
+        is_retired: info.retirement().is_some(),
         link: client.map(|client| client.id),
-        pid: member.pid(),
-        tls: member.tls.clone().unwrap_or_default(),
+        pid: info.pid(),
+        tls: info.tls.clone().unwrap_or_default(),
         application_name: client.map(|client| client.application_name()).unwrap_or_default(),
-        statements: member.activity.statements.load(Ordering::Relaxed),
+        statements: info.activity.statements.load(Ordering::Relaxed),
     }
 }
 
@@ -102,9 +102,9 @@ fn client_rows(pooler: &Pooler) -> Vec<Socket> {
 
 fn server_rows(pooler: &Pooler) -> Vec<Socket> {
     let clients: HashMap<_, _> = pooler.clients().into_iter().map(|client| (client.id, client)).collect();
-    let members = pooler.pools().into_iter().flat_map(|pool| pool.members());
+    let backends = pooler.pools().into_iter().flat_map(|pool| pool.backends());
     let mut rows: Vec<_> =
-        members.map(|member| server_row(&member, member.client().and_then(|id| clients.get(&id)))).collect();
+        backends.map(|info| server_row(&info, info.client().and_then(|id| clients.get(&id)))).collect();
     rows.sort_by_key(|row| row.id);
     rows
 }

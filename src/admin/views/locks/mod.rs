@@ -15,7 +15,7 @@ use self::reading::{Activity, Entry};
 use self::survey::Server;
 use super::clients_by_id;
 use crate::clock::Moment;
-use crate::pool::{Client, ClientState, Database, Member, Pooler};
+use crate::pool::{BackendInfo, Client, ClientState, Database, Pooler};
 use crate::session::Note;
 use crate::sql::{Key, Level, Mode};
 
@@ -98,12 +98,12 @@ fn server_rows(server: &Server, clients: &HashMap<u64, Arc<Client>>, asked: Mome
             by_pid.entry(pid).or_default().push(row);
         }
     }
-    let (members, mut all) = (server.members(), Vec::new());
+    let (backends, mut all) = (server.backends(), Vec::new());
     for (pid, rows) in by_pid {
         let activity = pid.and_then(|pid| server.reading.activity.get(&pid));
         let rows = rows.into_iter().map(|row| row.with_activity(activity));
-        match pid.and_then(|pid| members.get(&pid)) {
-            Some(member) => all.extend(decorate(rows, member, clients, asked, now)),
+        match pid.and_then(|pid| backends.get(&pid)) {
+            Some(info) => all.extend(decorate(rows, info, clients, asked, now)),
             None => all.extend(rows),
         }
     }
@@ -113,25 +113,25 @@ fn server_rows(server: &Server, clients: &HashMap<u64, Arc<Client>>, asked: Mome
 /// Adds what the proxy knows to the rows of one of its own backends.
 fn decorate(
     rows: impl Iterator<Item = LockRow>,
-    member: &Member,
+    info: &BackendInfo,
     clients: &HashMap<u64, Arc<Client>>,
     asked: Moment,
     now: Moment,
 ) -> Vec<LockRow> {
     // A copy, so that the backend's client does not wait while it is indexed.
-    let holdings = member.holdings.lock().clone();
-    let (note_for, current) = (holdings.index(), member.client());
-    let has_changed_hands = member.activity.used.get() > asked;
+    let holdings = info.holdings.lock().clone();
+    let (note_for, current) = (holdings.index(), info.client());
+    let has_changed_hands = info.activity.used.get() > asked;
     let rows = rows.filter_map(|mut row| {
         let note = note_for(row.key?, row.mode, row.is_held);
         // The lock may have been the last client's, and must not be laid at the door of this one.
         if has_changed_hands && note.is_none_or(|note| note.key.is_none()) {
             return None;
         }
-        row.database.clone_from(&member.database);
-        row.backend_id = Some(member.id);
+        row.database.clone_from(&info.database);
+        row.backend_id = Some(info.id);
         // A backend can outlive its client, with its locks, until its statement ends.
-        row.client_id = current.or_else(|| note.and(member.recent_clients().next()));
+        row.client_id = current.or_else(|| note.and(info.recent_clients().next()));
         if let Some(client) = row.client_id.and_then(|id| clients.get(&id)) {
             row = row.with_client(client);
         }

@@ -54,7 +54,7 @@ pub struct Reading {
 impl Reading {
     pub async fn take(pool: Arc<Pool>, endpoint: Option<Endpoint>) -> Result<Reading, Report> {
         let mut reading = Reading::default();
-        pool.query_aside(endpoint.as_ref(), QUERY, |row| _ = reading.add(row)).await?;
+        pool.internal_query(endpoint.as_ref(), QUERY, |row| _ = reading.add(row)).await?;
         for queue in reading.entries.values_mut() {
             queue.sort_by_key(|entry| (!entry.is_held, Reverse(entry.waited)));
         }

@@ -11,7 +11,7 @@ use super::greeting::Greetings;
 use super::lease::Charge;
 use super::ledger::Ledger;
 use super::queue::{Queue, Recipient, Waiter};
-use super::{Admission, Database, Lease, Member, MemberState, Terms, User, Wish, supply, upkeep};
+use super::{Admission, BackendInfo, BackendState, Database, Lease, PoolConfig, User, Wish, dispatch, upkeep};
 use crate::backend::{Defaults, Secrets};
 use crate::clock::{AtomicMoment, Moment};
 use crate::session::{Clean, Registry, Vars};
@@ -29,7 +29,7 @@ pub struct Pool {
     pub database: Arc<Database>,
     pub user: Arc<User>,
     pub registry: Registry,
-    pub(super) terms: ArcSwap<Terms>,
+    pub(super) config: ArcSwap<PoolConfig>,
     pub(super) queues: Box<[Queue]>,
     /// Locked before any queue.
     pub(super) ledger: Mutex<Ledger>,
@@ -44,12 +44,12 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub(super) fn new(database: Arc<Database>, user: Arc<User>, terms: Terms) -> Pool {
+    pub(super) fn new(database: Arc<Database>, user: Arc<User>, config: PoolConfig) -> Pool {
         let pooler = &database.pooler;
         Pool {
             registry: Registry::new(pooler.statement_memory.clone()),
             queues: pooler.threads.workers().iter().map(|_| Queue::default()).collect(),
-            terms: ArcSwap::from_pointee(terms),
+            config: ArcSwap::from_pointee(config),
             ledger: Mutex::default(),
             has_room: AtomicBool::new(true),
             learned: Mutex::default(),
@@ -61,8 +61,8 @@ impl Pool {
         }
     }
 
-    pub fn terms(&self) -> Arc<Terms> {
-        self.terms.load_full()
+    pub fn config(&self) -> Arc<PoolConfig> {
+        self.config.load_full()
     }
 
     /// `None` until a backend has been opened.
@@ -70,8 +70,8 @@ impl Pool {
         self.defaults.load_full()
     }
 
-    pub fn members(&self) -> Vec<Arc<Member>> {
-        self.ledger.lock().members.values().cloned().collect()
+    pub fn backends(&self) -> Vec<Arc<BackendInfo>> {
+        self.ledger.lock().backends.values().cloned().collect()
     }
 
     pub fn opening_count(&self) -> usize {
@@ -127,8 +127,8 @@ impl Pool {
 
     /// `recipient` gets a backend or an error, unless it withdraws first from the same thread.
     #[inline]
-    pub fn wait(self: &Arc<Self>, recipient: Arc<dyn Recipient>, flavor: Option<Vars>, since: Moment) {
-        self.enqueue(Waiter { since, flavor, is_passive: false, recipient });
+    pub fn wait(self: &Arc<Self>, recipient: Arc<dyn Recipient>, profile: Option<Vars>, since: Moment) {
+        self.enqueue(Waiter { since, profile, is_passive: false, recipient });
     }
 
     #[inline]
@@ -137,7 +137,7 @@ impl Pool {
         // Either this thread sees a backend that came free, or the one that freed it sees this waiter.
         fence(Ordering::SeqCst);
         if !self.is_saturated() || self.database.admission() == Admission::Refusing {
-            supply::balance(self);
+            dispatch::balance(self);
         }
     }
 
@@ -151,33 +151,33 @@ impl Pool {
 
     /// A client is done with it.
     #[inline]
-    pub fn release(self: &Arc<Self>, mut lease: Box<Lease>, clean: Clean, terms: &Terms, now: Moment) {
-        if terms.setup.settings().server_reset_query_always {
+    pub fn release(self: &Arc<Self>, mut lease: Box<Lease>, clean: Clean, config: &PoolConfig, now: Moment) {
+        if config.setup.settings().server_reset_query_always {
             return lease.scrub();
         }
         lease.has_served = true;
-        lease.member.activity.used.set(now);
-        self.take_back(lease, clean, terms, now);
+        lease.info.activity.used.set(now);
+        self.take_back(lease, clean, config, now);
     }
 
     #[inline]
-    pub(super) fn take_back(self: &Arc<Self>, mut lease: Box<Lease>, _: Clean, terms: &Terms, now: Moment) {
+    pub(super) fn take_back(self: &Arc<Self>, mut lease: Box<Lease>, _: Clean, config: &PoolConfig, now: Moment) {
         let reason = match self.database.admission() {
             Admission::Paused => Some("pause mode"),
             Admission::Refusing => Some("the database is closing"),
-            _ => lease.member.retirement().or_else(|| lease.is_too_old(terms, now).then_some("server lifetime over")),
+            _ => lease.info.retirement().or_else(|| lease.is_too_old(config, now).then_some("server lifetime over")),
         };
         if let Some(reason) = reason {
             return lease.close(reason);
         }
-        if lease.member.activity.is_suspected.load(Ordering::Relaxed) {
+        if lease.info.activity.is_suspected.load(Ordering::Relaxed) {
             return upkeep::inspect(lease);
         }
         lease.heard = now;
         if lease.has_served {
-            lease.flavor.take_if(|flavor| flavor.is_empty());
+            lease.profile.take_if(|profile| profile.is_empty());
         }
-        lease.member.set_state(MemberState::Idle);
+        lease.info.set_state(BackendState::Idle);
         if lease.move_in() { self.offer(lease) } else { self.keep_spare(lease) }
     }
 
@@ -196,7 +196,7 @@ impl Pool {
             }
         }
         let mut lines = queue.lock();
-        if let Some(waiter) = lines.waiters.pop_front_if(|waiter| waiter.flavor == lease.flavor) {
+        if let Some(waiter) = lines.waiters.pop_front_if(|waiter| waiter.profile == lease.profile) {
             return waiter.recipient.deliver(Ok(lease));
         }
         lines.idle.push_back(lease);
@@ -215,13 +215,13 @@ impl Pool {
     fn serve_waiters(self: &Arc<Self>) {
         fence(Ordering::SeqCst);
         if self.oldest_wait() != Moment::NEVER {
-            supply::balance(self);
+            dispatch::balance(self);
         }
     }
 
     /// Says whether the ledger has a place for another backend, and lets other threads see that.
     pub(super) fn note_room(&self, ledger: &Ledger) -> bool {
-        let size = self.terms.load().limits.pool_size;
+        let size = self.config.load().limits.pool_size;
         let has_room = size == 0 || ledger.charged < size + ledger.reserve;
         self.has_room.store(has_room, Ordering::Relaxed);
         has_room
@@ -245,7 +245,7 @@ impl Pool {
 
     /// A connection is closed, or never opened.
     pub(super) fn vacate(self: &Arc<Self>, id: u64, was_charged: bool) {
-        self.ledger.lock().members.remove(&id);
+        self.ledger.lock().backends.remove(&id);
         self.database.backends.fetch_sub(1, Ordering::Relaxed);
         self.user.backends.fetch_sub(1, Ordering::Relaxed);
         if was_charged {
@@ -253,7 +253,7 @@ impl Pool {
         } else {
             self.serve_waiters()
         }
-        let limits = self.terms.load().limits;
+        let limits = self.config.load().limits;
         if limits.max_db_connections != 0 || limits.max_user_connections != 0 {
             self.database.pooler.wake_janitor.notify_one();
         }
@@ -274,8 +274,8 @@ impl Pool {
 
     /// Each backend is closed as soon as no client needs it.
     pub fn retire_all(&self, reason: &'static str) {
-        self.members().iter().for_each(|member| member.retire(reason));
-        self.extract(|lease| lease.member.retirement().is_some()).into_iter().for_each(|lease| lease.close(reason));
+        self.backends().iter().for_each(|info| info.retire(reason));
+        self.extract(|lease| lease.info.retirement().is_some()).into_iter().for_each(|lease| lease.close(reason));
         self.ledger.lock().outage = None;
     }
 }

@@ -5,7 +5,7 @@ use std::task::Poll;
 use super::ending::Ending;
 use super::{Phase, Relay, Step, context};
 use crate::clock::Moment;
-use crate::pool::{ClientState, Grant, Lease, Room, Turn, Wish};
+use crate::pool::{ClientState, Grant, Lease, PinPermit, Turn, Wish};
 use crate::session::{self, Demand, Vars, timeout_setting};
 use crate::stats::Count;
 use crate::wire::{Report, sqlstate};
@@ -14,7 +14,7 @@ use crate::wire::{Report, sqlstate};
 #[derive(Debug, Default)]
 pub struct Claim {
     pub turn: Option<Turn>,
-    pub room: Option<Room>,
+    pub room: Option<PinPermit>,
     needs_room: bool,
     is_blocking: bool,
     /// The server's timers start late for a call that waited here, so the proxy keeps the client's.
@@ -44,7 +44,7 @@ impl Relay {
         if self.try_backend(demand.reads_sequence, step.now) {
             return 0;
         }
-        let cx = context(&self.plan, &self.plan.terms.site, step.now);
+        let cx = context(&self.plan, &self.plan.config.server_database, step.now);
         if input.first() == Some(&crate::wire::request::PARSE)
             && self.plan.pool.is_saturated()
             && let Some(len) = session::prepare_locally(&mut self.session, &cx, input, &mut step.actions.to_client)
@@ -52,13 +52,13 @@ impl Relay {
             self.reply(step, &[]);
             return len;
         }
-        self.queue(self.flavor.clone(), step.now);
+        self.queue(self.profile.clone(), step.now);
         0
     }
 
     #[inline(never)]
     fn claim_for(&mut self, demand: Demand, input: &[u8], now: Moment) {
-        let turn = demand.blocking_call.map(|call| self.plan.terms.site.join_call(call));
+        let turn = demand.blocking_call.map(|call| self.plan.config.server_database.join_call(call));
         let claim = self.claim.insert(Box::new(Claim {
             needs_room: demand.takes_lock,
             is_blocking: turn.is_some(),
@@ -68,7 +68,7 @@ impl Relay {
             Some(turn) if !turn.has_come() => {
                 self.client.set_parked(session::waiting_call(
                     &mut self.session,
-                    &context(&self.plan, &self.plan.terms.site, now),
+                    &context(&self.plan, &self.plan.config.server_database, now),
                     input,
                 ));
                 self.wait(Phase::Parked(Box::pin(turn.wait())), now);
@@ -83,7 +83,7 @@ impl Relay {
     fn seek_room(&mut self, now: Moment) {
         let database = &self.plan.pool.database;
         match self.claim.as_mut().filter(|claim| claim.needs_room).map(|claim| (database.try_room(), claim)) {
-            Some((None, _)) => return self.wait(Phase::Roomless(Box::pin(database.clone().room())), now),
+            Some((None, _)) => return self.wait(Phase::AwaitingPermit(Box::pin(database.clone().room())), now),
             Some((Some(room), claim)) => claim.room = room,
             None => {}
         }
@@ -92,25 +92,25 @@ impl Relay {
 
     pub(super) fn seek_backend(&mut self, now: Moment) {
         if !self.try_backend(false, now) {
-            self.queue(self.flavor.clone(), now);
+            self.queue(self.profile.clone(), now);
         }
     }
 
     #[inline]
     fn try_backend(&mut self, wants_own: bool, now: Moment) -> bool {
         let wish = Wish {
-            flavor: self.flavor.as_ref(),
+            profile: self.profile.as_ref(),
             settings: Some(self.session.settings()),
             last_client: wants_own.then_some(self.client.id),
-            longest_idle: self.plan.terms.setup.settings().server_round_robin,
+            longest_idle: self.plan.config.setup.settings().server_round_robin,
         };
         self.plan.pool.try_take(wish).map(|lease| self.attach(lease, now)).is_some()
     }
 
     #[inline]
-    pub(super) fn queue(&mut self, flavor: Option<Vars>, now: Moment) {
+    pub(super) fn queue(&mut self, profile: Option<Vars>, now: Moment) {
         self.wait(Phase::Queued, now);
-        self.plan.pool.wait(self.client.clone(), flavor, now);
+        self.plan.pool.wait(self.client.clone(), profile, now);
     }
 
     #[inline(never)]
@@ -143,7 +143,7 @@ impl Relay {
             self.client.requested.set(step.now);
             self.seek_room(step.now);
         }
-        if let (Phase::Roomless(waiting), Some(claim)) = (&mut self.phase, &mut self.claim)
+        if let (Phase::AwaitingPermit(waiting), Some(claim)) = (&mut self.phase, &mut self.claim)
             && let Poll::Ready(room) = waiting.as_mut().poll(step.cx)
         {
             claim.room = room;
@@ -162,10 +162,10 @@ impl Relay {
 
     #[inline]
     fn attach(&mut self, mut lease: Box<Lease>, now: Moment) {
-        lease.member.set_client(self.client.id, now);
-        let check = lease.check_query(&self.plan.terms, now);
+        lease.info.set_client(self.client.id, now);
+        let check = lease.check_query(&self.plan.config, now);
         lease.backend.link.attach(&mut self.session, check);
-        self.client.set_backend(lease.member.id);
+        self.client.set_backend(lease.info.id);
         self.plan.pool.database.counters().add(Count::Assignments, 1);
         if self.claim.as_ref().is_some_and(|claim| claim.timeout.is_some()) {
             self.client.set_parked(None);
@@ -188,7 +188,7 @@ impl Relay {
                     lease.give_back();
                 }
             }
-            Phase::Free | Phase::Parked(_) | Phase::Roomless(_) => {}
+            Phase::Free | Phase::Parked(_) | Phase::AwaitingPermit(_) => {}
         }
         self.client.set_parked(None);
         None
@@ -201,7 +201,7 @@ impl Relay {
             lease.give_back();
         }
         (self.claim, self.has_input, self.times.idle_since) = (None, true, step.now);
-        let cx = context(&self.plan, &self.plan.terms.site, step.now);
+        let cx = context(&self.plan, &self.plan.config.server_database, step.now);
         session::refuse(&mut self.session, &cx, self.connection.unread(), error, &mut step.actions.to_client)?;
         self.reply(step, &[]);
         Ok(())

@@ -7,7 +7,7 @@ use super::lease::Charge;
 use super::ledger::Ledger;
 use super::opening::open;
 use super::queue::{Locked, Queue, Waiter};
-use super::{Admission, Lease, Pool, Terms, Wish};
+use super::{Admission, Lease, Pool, PoolConfig, Wish};
 use crate::clock::Moment;
 use crate::session::Vars;
 use crate::wire::Report;
@@ -24,7 +24,7 @@ pub fn balance(pool: &Arc<Pool>) {
     }
     let mut ledger = pool.ledger.lock();
     let now = Moment::now();
-    let unwanted = Supply {
+    let unwanted = Dispatch {
         pool,
         ledger: &mut ledger,
         queues: pool.queues.iter().map(Queue::lock).collect(),
@@ -44,9 +44,9 @@ pub fn balance(pool: &Arc<Pool>) {
 }
 
 /// Opens a backend that nobody waits for, if the pool has fewer than `min_pool_size`.
-pub fn top_up(pool: &Arc<Pool>, terms: &Terms) {
+pub fn top_up(pool: &Arc<Pool>, config: &PoolConfig) {
     let mut ledger = pool.ledger.lock();
-    if ledger.charged < terms.limits.min_pool_size && pool.note_room(&ledger) && may_open(&ledger, Moment::now()) {
+    if ledger.charged < config.limits.min_pool_size && pool.note_room(&ledger) && may_open(&ledger, Moment::now()) {
         open(pool, &mut ledger, None);
         pool.note_room(&ledger);
     }
@@ -63,7 +63,7 @@ pub fn fail_waiters(pool: &Pool, report: &Report, is_affected: impl Fn(&Waiter) 
     }
 }
 
-struct Supply<'a> {
+struct Dispatch<'a> {
     pool: &'a Arc<Pool>,
     ledger: &'a mut Ledger,
     queues: Vec<Locked<'a>>,
@@ -71,7 +71,7 @@ struct Supply<'a> {
     now: Moment,
 }
 
-impl Supply<'_> {
+impl Dispatch<'_> {
     /// Returns the backends to close once the locks are released.
     fn serve(mut self) -> Vec<(Box<Lease>, &'static str)> {
         let mut promised = self.ledger.opening.clone();
@@ -87,8 +87,8 @@ impl Supply<'_> {
                 .enumerate()
                 .filter_map(|(index, (lines, &passed))| Some((index, lines.waiters.get(passed)?)));
             let Some((index, waiter)) = next.min_by_key(|(_, waiter)| waiter.since) else { return self.unwanted };
-            let (flavor, is_passive) = (waiter.flavor.clone(), waiter.is_passive);
-            if let Some(lease) = self.existing(index, flavor.as_ref()) {
+            let (profile, is_passive) = (waiter.profile.clone(), waiter.is_passive);
+            if let Some(lease) = self.existing(index, profile.as_ref()) {
                 if let Some(waiter) = self.queues[index].waiters.remove(passed[index]) {
                     waiter.recipient.deliver(Ok(lease));
                 }
@@ -98,9 +98,9 @@ impl Supply<'_> {
             if is_passive {
                 continue;
             }
-            if let Some(promise) = promised.iter().position(|promise| *promise == flavor) {
+            if let Some(promise) = promised.iter().position(|promise| *promise == profile) {
                 promised.swap_remove(promise);
-            } else if !(may_open(self.ledger, self.now) && self.make_room() && open(self.pool, self.ledger, flavor)) {
+            } else if !(may_open(self.ledger, self.now) && self.make_room() && open(self.pool, self.ledger, profile)) {
                 // Those behind it may still suit a backend that is idle.
                 if self.queues.iter().all(|lines| lines.idle.is_empty()) {
                     return self.unwanted;
@@ -109,11 +109,11 @@ impl Supply<'_> {
         }
     }
 
-    fn existing(&mut self, home: usize, flavor: Option<&Vars>) -> Option<Box<Lease>> {
+    fn existing(&mut self, home: usize, profile: Option<&Vars>) -> Option<Box<Lease>> {
         loop {
-            let (wish, count) = (Wish { flavor, ..Wish::default() }, self.queues.len());
+            let (wish, count) = (Wish { profile, ..Wish::default() }, self.queues.len());
             let idle = (0..count).find_map(|offset| self.queues[(home + offset) % count].take_idle(wish));
-            let lease = idle.or_else(|| self.spare(flavor))?;
+            let lease = idle.or_else(|| self.spare(profile))?;
             match lease.fault() {
                 None => return Some(lease),
                 Some(reason) => self.unwanted.push((lease, reason)),
@@ -121,12 +121,12 @@ impl Supply<'_> {
         }
     }
 
-    fn spare(&mut self, flavor: Option<&Vars>) -> Option<Box<Lease>> {
+    fn spare(&mut self, profile: Option<&Vars>) -> Option<Box<Lease>> {
         let index = self
             .ledger
             .spares
             .iter()
-            .rposition(|lease| lease.flavor.as_ref() == flavor)
+            .rposition(|lease| lease.profile.as_ref() == profile)
             .filter(|_| self.pool.note_room(self.ledger))?;
         let mut lease = self.ledger.spares.remove(index);
         self.ledger.charged += 1;
@@ -134,7 +134,7 @@ impl Supply<'_> {
         Some(lease)
     }
 
-    /// An idle backend of another flavor gives way.
+    /// An idle backend of another start-up profile gives way.
     fn make_room(&mut self) -> bool {
         if !self.pool.note_room(self.ledger)
             && let Some(mut lease) = self.queues.iter_mut().find_map(|lines| lines.idle.pop_front())

@@ -11,7 +11,7 @@ use crate::catalog::Catalog;
 use crate::session::LockNames;
 
 #[derive(Debug, Default)]
-pub struct Site {
+pub struct ServerDatabase {
     pub dbname: String,
     pub catalog: Arc<Catalog>,
     pub lock_names: Arc<LockNames>,
@@ -21,9 +21,9 @@ pub struct Site {
     pub(super) upkeep: Arc<tokio::sync::Mutex<()>>,
 }
 
-impl Site {
-    pub(super) fn new(dbname: &str) -> Site {
-        Site { dbname: dbname.into(), ..Site::default() }
+impl ServerDatabase {
+    pub(super) fn new(dbname: &str) -> ServerDatabase {
+        ServerDatabase { dbname: dbname.into(), ..ServerDatabase::default() }
     }
 
     /// A place in the line of those who make the same blocking call.

@@ -12,7 +12,7 @@ use crate::net::Address;
 use crate::session::{Holdings, Pins};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum MemberState {
+pub enum BackendState {
     Idle,
     Active,
     /// The proxy is running a query of its own on it.
@@ -21,7 +21,7 @@ pub enum MemberState {
 }
 
 #[derive(Debug)]
-pub struct Member {
+pub struct BackendInfo {
     pub id: u64,
     pub database: String,
     pub user: String,
@@ -53,7 +53,7 @@ pub struct Activity {
     retired: OnceLock<&'static str>,
 }
 
-impl Member {
+impl BackendInfo {
     pub fn pid(&self) -> u32 {
         self.key.pid()
     }
@@ -62,19 +62,19 @@ impl Member {
         &self.key.endpoint.address
     }
 
-    pub fn state(&self) -> MemberState {
-        [MemberState::Idle, MemberState::Active, MemberState::Upkeep, MemberState::Closing]
+    pub fn state(&self) -> BackendState {
+        [BackendState::Idle, BackendState::Active, BackendState::Upkeep, BackendState::Closing]
             [usize::from(self.activity.state.load(Ordering::Relaxed))]
     }
 
     #[inline]
-    pub(super) fn set_state(&self, state: MemberState) {
+    pub(super) fn set_state(&self, state: BackendState) {
         self.activity.state.store(state as u8, Ordering::Relaxed);
     }
 
     /// The id of its client.
     pub fn client(&self) -> Option<u64> {
-        self.recent_clients().next().filter(|_| self.state() == MemberState::Active)
+        self.recent_clients().next().filter(|_| self.state() == BackendState::Active)
     }
 
     pub fn recent_clients(&self) -> impl Iterator<Item = u64> {
@@ -93,7 +93,7 @@ impl Member {
             }
         }
         self.activity.used.set(now);
-        self.set_state(MemberState::Active);
+        self.set_state(BackendState::Active);
     }
 
     #[inline]
@@ -119,7 +119,7 @@ impl Member {
     }
 }
 
-impl fmt::Display for Member {
+impl fmt::Display for BackendInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "S-{}: {}/{}@{}", self.id, self.database, self.user, self.address())
     }

@@ -19,8 +19,8 @@ impl Relay {
     #[inline]
     pub(super) fn note_activity(&mut self, step: &mut Step<'_, '_>) {
         let Phase::Attached(lease) = &mut self.phase else { return };
-        let (Lease { backend, member, site, .. }, now, times) = (&mut **lease, step.now, &mut self.times);
-        let (link, cx) = (&mut backend.link, context(&self.plan, site, now));
+        let (Lease { backend, info, server_database, .. }, now, times) = (&mut **lease, step.now, &mut self.times);
+        let (link, cx) = (&mut backend.link, context(&self.plan, server_database, now));
         match (self.is_running, link.serves_request() || self.is_running && link.unread_reply() > 0) {
             (false, true) => {
                 self.is_running = true;
@@ -40,7 +40,7 @@ impl Relay {
         let is_settled = link.is_between_transactions()
             && backend.connection.backlog().is_none()
             && (link.is_used() || !self.has_input)
-            && member.activity.cancels.load(Ordering::Acquire) == 0;
+            && info.activity.cancels.load(Ordering::Acquire) == 0;
         if is_settled {
             cx.counters.add(
                 Count::TransactionMicros,
@@ -54,7 +54,7 @@ impl Relay {
         if link.explains_locks()
             || link.may_be_locking()
             || self.claim.is_some()
-            || member.activity.explained_until.get() == Moment::NEVER
+            || info.activity.explained_until.get() == Moment::NEVER
         {
             self.note_locks(now);
         }
@@ -77,7 +77,7 @@ impl Relay {
     pub(super) fn release(&mut self, now: Moment) {
         let Some(lease) = self.take_lease() else { return };
         match lease.backend.link.clean() {
-            Some(clean) => self.plan.pool.release(lease, clean, &self.plan.terms, now),
+            Some(clean) => self.plan.pool.release(lease, clean, &self.plan.config, now),
             None => lease.scrub(),
         }
     }
@@ -90,7 +90,7 @@ impl Relay {
         }
         self.client.statements.store(self.session.statement_count() as u32, Ordering::Relaxed);
         if let Phase::Attached(lease) = &self.phase {
-            lease.member.activity.statements.store(lease.backend.link.statement_count() as u32, Ordering::Relaxed);
+            lease.info.activity.statements.store(lease.backend.link.statement_count() as u32, Ordering::Relaxed);
         }
     }
 
@@ -98,10 +98,10 @@ impl Relay {
     fn note_locks(&mut self, now: Moment) {
         let shares_backends = self.shares_backends();
         let Phase::Attached(lease) = &mut self.phase else { return };
-        let (link, member) = (&lease.backend.link, &lease.member);
-        let (pins, before, is_locking) = (link.pins(), member.pins(), link.may_be_locking());
+        let (link, info) = (&lease.backend.link, &lease.info);
+        let (pins, before, is_locking) = (link.pins(), info.pins(), link.may_be_locking());
         let is_done = link.is_used() && !link.is_busy() && !is_locking;
-        member.activity.explained_until.set(if link.explains_locks() { Moment::NEVER } else { now });
+        info.activity.explained_until.set(if link.explains_locks() { Moment::NEVER } else { now });
         self.times.locking_since = if is_locking { self.times.locking_since.min(now) } else { Moment::NEVER };
         if pins != before {
             if before.contains(Pins::LOCK) && !pins.contains(Pins::LOCK) {
@@ -109,8 +109,8 @@ impl Relay {
             } else if !before.contains(Pins::LOCK) {
                 self.times.holding_since = now;
             }
-            member.set_pins(pins, now);
-            self.times.review_pins(pins, &self.plan.terms.limits, now);
+            info.set_pins(pins, now);
+            self.times.review_pins(pins, &self.plan.config.limits, now);
             if !pins.is_empty() {
                 self.move_out();
             }
@@ -139,9 +139,9 @@ impl Relay {
     #[inline]
     pub(super) fn check_retirement(&self) -> Result<(), Ending> {
         let Phase::Attached(lease) = &self.phase else { return Ok(()) };
-        match lease.member.retirement() {
+        match lease.info.retirement() {
             Some(reason)
-                if self.plan.terms.setup.settings().server_fast_close
+                if self.plan.config.setup.settings().server_fast_close
                     && !self.shares_backends()
                     && lease.backend.link.clean().is_some() =>
             {
@@ -157,13 +157,13 @@ impl Relay {
         let shares_backends = self.shares_backends();
         let Phase::Attached(lease) = &self.phase else { return Ok(()) };
         let link = &lease.backend.link;
-        let (report, flavor) = match failure {
+        let (report, profile) = match failure {
             Failure::Client(report) => return Err(report.into()),
-            Failure::Backend(report) if link.is_expendable(shares_backends) => (report, self.flavor.clone()),
+            Failure::Backend(report) if link.is_expendable(shares_backends) => (report, self.profile.clone()),
             Failure::Backend(report) => return Err(Ending::Lost(report)),
             // What a backend has been used for can rule a setting out, so a new one gets a try.
             Failure::Replay(report) if !link.is_used() && lease.has_served() => {
-                (report, self.flavor.clone().or(Some(Vars::default())))
+                (report, self.profile.clone().or(Some(Vars::default())))
             }
             Failure::Replay(report) => {
                 return Err(Ending::Lost(
@@ -174,7 +174,7 @@ impl Relay {
         let was_waiting = !link.is_used();
         self.take_lease().into_iter().for_each(|lease| lease.close(&report.message));
         if was_waiting {
-            self.queue(flavor, now);
+            self.queue(profile, now);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::queue::{Recipient, Waiter};
-use super::{Grant, Lease, MemberState, Pool, opening, supply};
+use super::{BackendState, Grant, Lease, Pool, dispatch, opening};
 use crate::backend::{Backend, Endpoint};
 use crate::catalog::PRELUDE;
 use crate::clock::Moment;
@@ -43,19 +43,19 @@ impl Drop for Place<'_> {
 }
 
 fn put_to_use(lease: Box<Lease>) -> Box<Lease> {
-    lease.member.set_state(MemberState::Upkeep);
+    lease.info.set_state(BackendState::Upkeep);
     lease
 }
 
 impl Pool {
     /// Waits in line like a client. The lease goes back by [`Lease::give_back`].
-    pub async fn borrow(self: &Arc<Self>, flavor: Option<Vars>) -> Grant {
-        self.stand_in_line(flavor, false).await
+    pub async fn borrow(self: &Arc<Self>, profile: Option<Vars>) -> Grant {
+        self.stand_in_line(profile, false).await
     }
 
-    pub(super) async fn stand_in_line(self: &Arc<Self>, flavor: Option<Vars>, is_passive: bool) -> Grant {
+    pub(super) async fn stand_in_line(self: &Arc<Self>, profile: Option<Vars>, is_passive: bool) -> Grant {
         let place = Place(self, Arc::default());
-        self.enqueue(Waiter { since: Moment::now(), flavor, is_passive, recipient: place.1.clone() });
+        self.enqueue(Waiter { since: Moment::now(), profile, is_passive, recipient: place.1.clone() });
         loop {
             place.1.filled.notified().await;
             if let Some(grant) = place.1.grant.lock().take() {
@@ -66,7 +66,7 @@ impl Pool {
 
     /// An idle backend that suits, if there is one.
     pub(super) fn borrow_idle(&self, suits: impl Fn(&Lease) -> bool) -> Option<Box<Lease>> {
-        let is_ordinary = |lease: &Lease| !opening::is_replication(lease.flavor.as_ref());
+        let is_ordinary = |lease: &Lease| !opening::is_replication(lease.profile.as_ref());
         self.ledger.lock().lent = Some(Moment::now());
         let mut found = false;
         let lease = self
@@ -86,12 +86,12 @@ impl Pool {
     pub(super) fn end_loan(self: &Arc<Self>, lease: Box<Lease>) {
         lease.give_back();
         self.ledger.lock().lent = None;
-        supply::balance(self);
+        dispatch::balance(self);
     }
 
     /// Runs one query of the proxy's on the server at `endpoint`, or on any. It waits for no client:
     /// if no backend is idle, it opens a connection just for this. Names in `sql` are `pg_catalog`'s.
-    pub async fn query_aside(
+    pub async fn internal_query(
         self: &Arc<Self>,
         endpoint: Option<&Endpoint>,
         sql: &str,
@@ -106,9 +106,11 @@ impl Pool {
                 .map_err(|_| failure("the server did not answer in time".into()))?
                 .map_err(|error| failure(error.to_string()))
         };
-        let terms = self.terms();
+        let config = self.config();
         let is_there = |lease: &Lease| {
-            endpoint.map_or(Arc::ptr_eq(&lease.site, &terms.site), |endpoint| lease.member.key.endpoint == *endpoint)
+            endpoint.map_or(Arc::ptr_eq(&lease.server_database, &config.server_database), |endpoint| {
+                lease.info.key.endpoint == *endpoint
+            })
         };
         if let Some(mut lease) = self.borrow_idle(is_there) {
             let result = run(&mut lease.backend).await;
@@ -117,13 +119,13 @@ impl Pool {
         }
         let opened = match endpoint {
             Some(endpoint) => {
-                terms.dialer.connect(&terms.target, endpoint, &opening::secrets(self, &terms), None).await
+                config.dialer.connect(&config.target, endpoint, &opening::secrets(self, &config), None).await
             }
-            None => opening::connect(self, &terms, 0, None, 0).await,
+            None => opening::connect(self, &config, 0, None, 0).await,
         };
         let mut backend = opened.map_err(|error| failure(error.report().to_string()))?;
         let result = run(&mut backend).await;
-        backend.close(&terms.dialer).await;
+        backend.close(&config.dialer).await;
         result
     }
 }
