@@ -58,18 +58,6 @@ pub async fn take_turns() {
     .await;
 }
 
-/// A worker that is woken then lets the process that woke it finish its turn, and finds more to do
-/// for each switch. Where a core is free, it runs at once as before. This saves up to 7% of its CPU.
-#[expect(unsafe_code)]
-fn schedule_in_batches() {
-    // SAFETY: both calls are about this thread, and the second only reads its parameter.
-    unsafe {
-        if libc::sched_getscheduler(0) == libc::SCHED_OTHER {
-            libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed());
-        }
-    }
-}
-
 #[derive(Debug)]
 pub struct Threads {
     control: Handle,
@@ -85,7 +73,6 @@ impl Threads {
             let (worker, control): (&'static Worker, _) = (Box::leak(Box::new(Worker::new(index)?)), Handle::current());
             std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
                 let _control = control.enter();
-                is_batched.then(schedule_in_batches);
                 INDEX.set(index);
                 WORKER.set(Some(worker));
                 worker.run(is_batched);
