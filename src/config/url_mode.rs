@@ -23,7 +23,6 @@ pub(super) fn parse(url: &str, system_user: Option<&str>) -> Result<Config> {
     for (key, value) in settings {
         config.assign(key, &value).map_err(|error| error.without_echo(&value))?;
     }
-    config.settings.admin_users = vec![user.clone()];
     config.users.insert(user, UserEntry { password: entry.password.clone(), ..UserEntry::default() });
     config.add_database(&name, entry)?;
     Ok(config)
@@ -51,6 +50,11 @@ pub(super) fn check(config: &Config) -> Result<()> {
 }
 
 impl Config {
+    /// In URL mode, the one user that clients log in as.
+    pub fn url_user(&self) -> Option<&str> {
+        self.users.keys().next().filter(|_| self.from_url).map(String::as_str)
+    }
+
     /// In URL mode, the URL to give to the application, without its password.
     pub fn application_url(&self) -> Option<String> {
         let (name, entry) = self.databases.first_key_value().filter(|_| self.from_url)?;

@@ -180,12 +180,13 @@ impl Console<'_> {
                 }
                 Ok(())
             }
-            (Command::Act(_), Some(Rights::Look)) => {
-                Err(refusal(format!("admin access needed: user \"{user}\" is not in admin_users")))
-            }
-            (Command::Act(action), Some(Rights::Act)) => {
+            (Command::Act(action), Some(Rights::Act))
+            | (Command::Act(action @ (Action::KillLock { .. } | Action::KillClient(_))), Some(Rights::EndHolders)) => {
                 tracing::info!("{} command issued by {}", statement.text, self.client);
                 actions::run(self.proxy, action, out).await
+            }
+            (Command::Act(_), Some(_)) => {
+                Err(refusal(format!("admin access needed: user \"{user}\" is not in admin_users")))
             }
         }
     }

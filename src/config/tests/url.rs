@@ -11,7 +11,7 @@ fn a_url_gives_one_database_and_one_user() {
     assert_eq!((shop.host.as_slice(), shop.port(), shop.user.as_deref()), (&["db".to_owned()][..], 6000, Some("a@b")));
     assert_eq!(shop.password, Some(Secret::new(*b"p/\xff@x")));
     assert_eq!(config.users["a@b"].password, shop.password);
-    assert_eq!(config.settings.admin_users, ["a@b"]);
+    assert_eq!((config.url_user(), config.settings.admin_users.len()), (Some("a@b"), 0));
     assert_eq!((config.settings.auth_type, config.settings.server_connect_timeout), (AuthType::Scram, seconds(3)));
     assert_eq!(config.application_url().unwrap(), "postgres://a%40b@127.0.0.1:6432/my%20shop");
 }

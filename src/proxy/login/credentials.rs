@@ -96,6 +96,8 @@ async fn ask(pool: Arc<Pool>, sql: String, user: String) -> Result<Account, Repo
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Rights {
     Look,
+    /// Also `KILL_LOCK` and `KILL_CLIENT`.
+    EndHolders,
     Act,
 }
 
@@ -103,6 +105,8 @@ pub fn console_rights(setup: &Setup, user: &str) -> Option<Rights> {
     let (settings, is_user) = (setup.settings(), |name: &String| name == user);
     if settings.admin_users.iter().any(is_user) {
         Some(Rights::Act)
+    } else if setup.config.url_user() == Some(user) {
+        Some(Rights::EndHolders)
     } else {
         (settings.stats_users.iter().any(is_user) || settings.auth_type == AuthType::Any).then_some(Rights::Look)
     }
