@@ -86,8 +86,9 @@ settings! {
         /// The role that runs `auth_query` for users with no password on file.
         auth_user: Option<String> = "" => reload;
         /// Returns the name and password of the user `$1`.
-        auth_query: String = "SELECT rolname, CASE WHEN rolvaliduntil < now() THEN NULL ELSE rolpassword END \
-            FROM pg_authid WHERE rolname=$1 AND rolcanlogin" => reload;
+        auth_query: String = "SELECT rolname, CASE WHEN rolvaliduntil OPERATOR(pg_catalog.<) pg_catalog.now() \
+            THEN NULL ELSE rolpassword END FROM pg_catalog.pg_authid \
+            WHERE rolname OPERATOR(pg_catalog.=) $1 AND rolcanlogin" => reload;
         /// The database in which `auth_query` runs; by default, the one that the client asked for.
         auth_dbname: Option<String> = "" => reload;
         /// Must be empty: LDAP is not supported.
@@ -250,7 +251,7 @@ settings! {
         workers: usize = "0" => restart;
         /// Clients gather on as few workers as stay below this share of a core each; 0 always uses them all.
         worker_busy_percent: usize = "50" => reload;
-        /// Workers send short writes together, by io_uring where it is allowed, and run under `SCHED_BATCH`.
+        /// Workers send short writes together, by io_uring where it is allowed.
         worker_batching: bool = "1" => restart;
         /// The file that holds the process id.
         pidfile: Option<PathBuf> = "" => restart;
