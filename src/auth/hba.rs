@@ -1,51 +1,73 @@
 //! The `auth_hba_file`: the first rule that fits a connection says how it must log in.
 //!
-//! A line that cannot be honoured fails the whole file. Skipping it would hand its clients to a
-//! later rule, which may be laxer.
+//! No line is ever skipped, since that would hand its clients to a later rule, which may be laxer. A line
+//! that may fit binds along with the next that does, and one that cannot be honoured refuses.
 
 use std::net::IpAddr;
 use std::path::Path;
 
 use super::file::{self, FileError};
-use super::ident::{IdentMaps, Mapping};
+use super::ident::IdentMaps;
 use super::names::{Column, Names};
 use super::network::Network;
-use super::tokens::Fields;
+use super::terms::Terms;
+use super::tokens::{self, Fields, Place};
 
 #[cfg(test)]
 mod tests;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Hba(Vec<Rule>);
+#[derive(Clone, Debug, Default)]
+pub struct Hba {
+    rules: Vec<Rule>,
+    mistakes: Vec<String>,
+}
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rule {
-    pub method: Method,
-    /// Its place in the file, for logs.
-    pub line: usize,
-    origin: Origin,
+/// Whether a rule, or one of its columns, fits a connection. `min` is "and", and `max` is "or".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fit {
+    #[default]
+    No,
+    Maybe,
+    Yes,
+}
+
+impl From<bool> for Fit {
+    fn from(fits: bool) -> Fit {
+        if fits { Fit::Yes } else { Fit::No }
+    }
+}
+
+/// What the database column is matched with.
+#[derive(Clone, Copy)]
+pub struct DatabaseNames<'a> {
+    pub name: &'a str,
+    /// A rule for either name binds both.
+    pub alias: Option<&'a str>,
+}
+
+impl<'a> From<&'a str> for DatabaseNames<'a> {
+    fn from(name: &'a str) -> Self {
+        DatabaseNames { name, alias: None }
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Rule {
+    kind: Kind,
     databases: Names,
     users: Names,
-    map: Option<Vec<Mapping>>,
+    network: Network,
+    terms: Terms,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Method {
-    Trust,
-    Reject,
-    Password,
-    Md5,
-    ScramSha256,
-    Peer,
-    Cert,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Origin {
+enum Kind {
     Local,
-    Host(Network),
-    HostSsl(Network),
-    HostNoSsl(Network),
+    Host,
+    HostSsl,
+    HostNoSsl,
+    HostGssEnc,
+    Unreadable,
 }
 
 impl Hba {
@@ -53,131 +75,121 @@ impl Hba {
         Self::parse(&file::read(path)?, path, maps)
     }
 
-    /// `path` is for messages and for finding `@` files.
+    /// `path` is for messages and for finding included files.
     pub fn parse(text: &[u8], path: &Path, maps: &IdentMaps) -> Result<Self, FileError> {
-        let mut rules = Vec::new();
-        file::each_line(text, path, |text, line| {
-            let fields = Fields::split(text)?;
-            if !fields.is_empty() {
-                rules.push(Rule::parse(fields, path, line, maps)?);
+        let mut hba = Hba { rules: Vec::new(), mistakes: maps.mistakes().into() };
+        tokens::each_line(text, path, &mut |place, fields| {
+            let mut rule = Rule::refusing_everyone(place.line);
+            if let Err(problem) = fields.and_then(|fields| rule.read(fields, place, maps)) {
+                tracing::warn!("{place}: {problem}, so logins that reach this line are refused");
+                hba.mistakes.push(format!("{place}: {problem}"));
+            } else if let Some(doubt) = rule.doubt() {
+                tracing::warn!("{place}: {doubt}, so a login that may fit this line must also pass the next that does");
             }
+            hba.rules.push(rule);
             Ok(())
         })?;
-        Ok(Self(rules))
+        Ok(hba)
     }
 
-    /// `peer` is `None` on a Unix socket. With no rule, the client must be refused.
-    pub fn find(
+    /// What could not be read, here or among the maps, each with its place and its problem.
+    pub fn mistakes(&self) -> &[String] {
+        &self.mistakes
+    }
+
+    /// The terms of the first rule that fits, and of those before it that may. `peer` is `None` on a
+    /// Unix socket. If no rule is sure to fit, the client must be refused.
+    pub fn find<'a>(
         &self,
-        database: &str,
+        database: impl Into<DatabaseNames<'a>>,
         user: &str,
         peer: Option<IpAddr>,
         tls: bool,
         physical_replication: bool,
-    ) -> Option<&Rule> {
-        self.0.iter().find(|rule| {
-            rule.origin.matches(peer, tls)
-                && rule.users.matches(user, database)
-                && if physical_replication {
-                    rule.databases.replication
-                } else {
-                    rule.databases.matches(database, user)
+    ) -> Option<Terms> {
+        let (database, mut terms) = (database.into(), Terms::default());
+        for rule in self.rules.iter().filter(|rule| rule.kind.matches(peer.is_some(), tls)) {
+            let mut fit = rule.fit_names(database, user, physical_replication);
+            // Last, since it may have to list the machine's addresses.
+            if let Some(peer) = peer.filter(|_| fit != Fit::No) {
+                fit = fit.min(rule.network.fit(peer));
+            }
+            match fit {
+                Fit::No => {}
+                Fit::Maybe => terms.add_doubtful(&rule.terms),
+                Fit::Yes => {
+                    terms.add(&rule.terms);
+                    return Some(terms);
                 }
-        })
-    }
-
-    pub fn rules(&self) -> &[Rule] {
-        &self.0
+            }
+        }
+        None
     }
 }
 
 impl Rule {
-    /// For `peer` and `cert`: whether this system user or certificate name may log in as `user`.
-    pub fn admits(&self, identity: &str, user: &str) -> bool {
-        match &self.map {
-            Some(map) => map.iter().any(|mapping| mapping.admits(identity, user)),
-            None => identity == user,
+    fn refusing_everyone(line: usize) -> Rule {
+        Rule {
+            kind: Kind::Unreadable,
+            databases: Names::everyone(),
+            users: Names::everyone(),
+            network: Network::All,
+            terms: Terms::refusing(format!("line {line} cannot be read; see lockkeeper's log")),
         }
     }
 
-    fn parse(mut fields: Fields, path: &Path, line: usize, maps: &IdentMaps) -> Result<Self, String> {
-        let over_tcp: Option<fn(Network) -> Origin> = match fields.one("connection type")?.text.as_str() {
-            "local" => None,
-            "host" => Some(Origin::Host),
-            "hostssl" => Some(Origin::HostSsl),
-            "hostnossl" => Some(Origin::HostNoSsl),
-            other => return Err(format!("\"{other}\" is not one of local, host, hostssl and hostnossl")),
+    /// Narrows a rule that refuses everyone, by as much of the line as can be read.
+    fn read(&mut self, mut fields: Fields, place: Place<'_>, maps: &IdentMaps) -> Result<(), String> {
+        let kind = fields.one("connection type")?;
+        self.kind = match kind.text() {
+            "local" => Kind::Local,
+            "host" | "hostnogssenc" => Kind::Host,
+            "hostssl" => Kind::HostSsl,
+            "hostnossl" => Kind::HostNoSsl,
+            "hostgssenc" => Kind::HostGssEnc,
+            _ => return Err(format!("{kind} is not a connection type")),
         };
-        let databases = Names::parse(fields.list("database")?, Column::Database, path)?;
-        let users = Names::parse(fields.list("user")?, Column::User, path)?;
-        let origin = match over_tcp {
-            Some(origin) => {
-                let network = Network::parse(&mut fields)?;
-                if network.is_empty() {
-                    let path = path.display();
-                    tracing::warn!("{path} line {line}: address does not match mask, so the rule applies to nobody");
-                }
-                origin(network)
-            }
-            None => Origin::Local,
+        // If a field is missing, there is no telling which column the others belong to.
+        let is_local = self.kind == Kind::Local;
+        let (databases, users) = (fields.list("database")?, fields.list("user")?);
+        let address = if is_local { None } else { Some(fields.one("address")?) };
+        let mask = if address.as_ref().is_some_and(Network::needs_mask) { Some(fields.one("mask")?) } else { None };
+        let method = fields.one("method")?;
+
+        self.databases = Names::parse(databases, Column::Database, place)?;
+        self.users = Names::parse(users, Column::User, place)?;
+        if let Some(address) = address {
+            self.network = Network::parse(&address, mask.as_ref())?;
+        }
+        self.terms = Terms::parse(&method, fields, is_local, maps, place)?;
+        Ok(())
+    }
+
+    fn fit_names(&self, database: DatabaseNames<'_>, user: &str, physical_replication: bool) -> Fit {
+        let by_database = if physical_replication {
+            self.databases.fit_physical_replication()
+        } else {
+            let by_alias = database.alias.map_or(Fit::No, |alias| self.databases.fit(alias, user));
+            self.databases.fit(database.name, user).max(by_alias)
         };
-        let method = Method::parse(&fields.one("method")?.text)?;
+        by_database.min(self.users.fit(user, database.name))
+    }
 
-        // Not an error: a reload that takes the last person out of a map has to take effect.
-        let map = map_name(fields, method)?.map(|name| {
-            maps.get(&name).map(<[_]>::to_vec).unwrap_or_else(|| {
-                let path = path.display();
-                tracing::warn!("{path} line {line}: auth_ident_file has no map \"{name}\", so the rule admits nobody");
-                Vec::new()
-            })
-        });
-        Ok(Self { method, line, origin, databases, users, map })
+    fn doubt(&self) -> Option<&'static str> {
+        self.databases.doubt().or(self.users.doubt()).or(self.network.doubt())
     }
 }
 
-/// Reads the options after the method, of which `map=` is the only one.
-fn map_name(mut fields: Fields, method: Method) -> Result<Option<String>, String> {
-    let mut map = None;
-    while !fields.is_empty() {
-        let option = fields.one("option")?.text;
-        // Values stay out of messages, since some options hold passwords.
-        match option.split_once('=').unwrap_or((&option, "")) {
-            ("map", _) if !matches!(method, Method::Peer | Method::Cert) => {
-                return Err("map= applies only to the peer and cert methods".to_owned());
-            }
-            ("map", name) if !name.is_empty() && map.is_none() => map = Some(name.to_owned()),
-            ("map", _) => return Err("expected one map=NAME".to_owned()),
-            (other, _) => return Err(format!("the option \"{other}\" is not supported")),
-        }
-    }
-    Ok(map)
-}
-
-impl Method {
-    fn parse(name: &str) -> Result<Self, String> {
-        match name {
-            "trust" => Ok(Self::Trust),
-            "reject" => Ok(Self::Reject),
-            "password" => Ok(Self::Password),
-            "md5" => Ok(Self::Md5),
-            "scram-sha-256" => Ok(Self::ScramSha256),
-            "peer" => Ok(Self::Peer),
-            "cert" => Ok(Self::Cert),
-            _ => Err(format!(
-                "the method \"{name}\" is not supported; use scram-sha-256, md5, password, cert, peer, trust or reject"
-            )),
-        }
-    }
-}
-
-impl Origin {
-    fn matches(self, peer: Option<IpAddr>, tls: bool) -> bool {
-        match (self, peer, tls) {
-            (Self::Local, None, _) => true,
-            (Self::Host(network), Some(peer), _)
-            | (Self::HostSsl(network), Some(peer), true)
-            | (Self::HostNoSsl(network), Some(peer), false) => network.contains(peer),
-            _ => false,
+impl Kind {
+    fn matches(self, is_tcp: bool, tls: bool) -> bool {
+        match self {
+            Kind::Local => !is_tcp,
+            Kind::Host => is_tcp,
+            Kind::HostSsl => is_tcp && tls,
+            Kind::HostNoSsl => is_tcp && !tls,
+            // lockkeeper declines GSSAPI encryption.
+            Kind::HostGssEnc => false,
+            Kind::Unreadable => true,
         }
     }
 }

@@ -1,13 +1,9 @@
 //! The database and user columns of an HBA rule.
 
 use std::collections::HashSet;
-use std::path::Path;
 
-use super::file;
-use super::tokens::{Fields, Token};
-
-/// Deep enough for any real layout, and it ends a file that includes itself.
-const MAX_INCLUDE_DEPTH: usize = 10;
+use super::hba::Fit;
+use super::tokens::{Place, Token};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Column {
@@ -15,63 +11,86 @@ pub enum Column {
     User,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct Names {
     all: bool,
-    same_user: bool,
-    pub replication: bool,
+    replication: bool,
     listed: HashSet<String>,
+    /// How a connection fits whose database and user have one name.
+    same_name: Fit,
+    /// How any name fits. Only the server knows a role's members, and its own regular expressions.
+    any_name: Fit,
 }
 
 impl Names {
-    /// An `@file` is looked for beside `path`, the file that names it.
-    pub fn parse(tokens: Vec<Token>, column: Column, path: &Path) -> Result<Self, String> {
+    pub fn parse(tokens: Vec<Token>, column: Column, place: Place<'_>) -> Result<Self, String> {
         let mut names = Self::default();
-        names.add(tokens, column, path, 0)?;
+        tokens.iter().try_for_each(|token| names.add(token, column, place))?;
         Ok(names)
     }
 
-    /// `other` is the connection's value for the other column.
-    pub fn matches(&self, name: &str, other: &str) -> bool {
-        self.all || (self.same_user && name == other) || self.listed.contains(name)
+    /// For a column that cannot be read.
+    pub fn everyone() -> Self {
+        Self { all: true, replication: true, ..Self::default() }
     }
 
-    fn add(&mut self, tokens: Vec<Token>, column: Column, path: &Path, depth: usize) -> Result<(), String> {
-        for token in tokens {
-            let word = token.keyword().unwrap_or_default();
-            if let Some(included) = word.strip_prefix('@') {
-                self.include(&path.parent().unwrap_or(path).join(included), column, depth + 1)?;
-                continue;
+    /// `other` is the connection's value for the other column.
+    pub fn fit(&self, name: &str, other: &str) -> Fit {
+        if self.all || self.listed.contains(name) {
+            Fit::Yes
+        } else if name == other {
+            self.any_name.max(self.same_name)
+        } else {
+            self.any_name
+        }
+    }
+
+    pub fn fit_physical_replication(&self) -> Fit {
+        self.replication.into()
+    }
+
+    pub fn doubt(&self) -> Option<&'static str> {
+        if self.all {
+            None
+        } else if self.any_name == Fit::Maybe {
+            Some("role membership and regular expressions are known only to the server")
+        } else if self.same_name == Fit::Maybe {
+            Some("sameuser belongs in the database column")
+        } else {
+            None
+        }
+    }
+
+    fn add(&mut self, token: &Token, column: Column, place: Place<'_>) -> Result<(), String> {
+        let word = token.keyword().unwrap_or_default();
+        if let Some(name) = word.strip_prefix('@') {
+            return place.include(&place.beside(name), &mut |place, fields| {
+                fields?.rest().try_for_each(|token| self.add(&token, column, place))
+            });
+        }
+        match (word, column) {
+            ("all", _) => self.all = true,
+            ("replication", Column::Database) => self.replication = true,
+            ("sameuser", Column::Database) => self.same_name = Fit::Yes,
+            // A role is a member of itself.
+            ("samerole" | "samegroup", Column::Database) => {
+                self.same_name = Fit::Yes;
+                self.any_name = Fit::Maybe;
             }
-            match word {
-                "all" => self.all = true,
-                "sameuser" => self.same_user = true,
-                "replication" if column == Column::Database => self.replication = true,
-                _ if word.starts_with('+') || matches!(word, "samerole" | "samegroup") => {
-                    return Err(format!("\"{word}\": role membership is not supported; list the names"));
-                }
-                _ if word.starts_with('/') => {
-                    return Err(format!("\"{word}\": regular expressions are not supported; list the names"));
-                }
-                _ => {
-                    self.listed.insert(token.text);
-                }
+            (_, Column::User) if let Some(role) = word.strip_prefix('+') => {
+                self.listed.insert(role.into());
+                self.any_name = Fit::Maybe;
+            }
+            // A keyword to PgBouncer, and a name to PostgreSQL.
+            ("sameuser", Column::User) => {
+                self.listed.insert(word.into());
+                self.same_name = Fit::Maybe;
+            }
+            _ if token.is_regex() => self.any_name = Fit::Maybe,
+            _ => {
+                self.listed.insert(token.text().into());
             }
         }
         Ok(())
-    }
-
-    fn include(&mut self, path: &Path, column: Column, depth: usize) -> Result<(), String> {
-        if depth > MAX_INCLUDE_DEPTH {
-            return Err("@ files are nested too deeply".to_owned());
-        }
-        let add_line = |line: &[u8], _| {
-            let mut fields = Fields::split(line)?;
-            while !fields.is_empty() {
-                self.add(fields.list("name")?, column, path, depth)?;
-            }
-            Ok(())
-        };
-        file::read(path).and_then(|text| file::each_line(&text, path, add_line)).map_err(|error| error.to_string())
     }
 }

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 pub use control::ReloadError;
 pub use farewell::{log_close, send_fatal};
-pub use login::{Rights, check_console_password, console_rights};
+pub use login::{Judgement, policy};
 
 use crate::config::Source;
 use crate::logging::Logging;

@@ -14,6 +14,9 @@ const SSL: u32 = 80877103;
 const GSS: u32 = 80877104;
 pub const PROTOCOL_3_0: u32 = 3 << 16;
 
+const INVALID_PARAMETER_VALUE: &str = "22023";
+const UNDEFINED_OBJECT: &str = "42704";
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Packet<'a> {
     Ssl,
@@ -38,6 +41,79 @@ impl<'a> Parameters<'a> {
     }
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Replication {
+    Logical,
+    Physical,
+}
+
+impl Replication {
+    /// The parameter that asks a server for it.
+    pub fn parameter(self) -> (&'static [u8], &'static [u8]) {
+        match self {
+            Replication::Logical => (b"replication", b"database"),
+            Replication::Physical => (b"replication", b"true"),
+        }
+    }
+}
+
+/// A login packet as PostgreSQL reads it: these names are case-sensitive, and the last value counts.
+#[derive(Debug, Default)]
+pub struct Login<'a> {
+    pub user: &'a [u8],
+    pub database: &'a [u8],
+    pub options: &'a [u8],
+    pub replication: Option<Replication>,
+    pub settings: Vec<(&'a [u8], &'a [u8])>,
+    pub extensions: Vec<String>,
+}
+
+impl<'a> Login<'a> {
+    pub fn read(parameters: Parameters<'a>) -> Result<Login<'a>, Report> {
+        let (mut login, mut kind) = (Login::default(), Replication::Physical);
+        for (name, value) in parameters.iter() {
+            match name {
+                b"user" => login.user = value,
+                b"database" => login.database = value,
+                b"options" => login.options = value,
+                // A later `true` leaves it logical.
+                b"replication" if value == b"database" => {
+                    kind = Replication::Logical;
+                    login.replication = Some(kind);
+                }
+                b"replication" => login.replication = is_replication(value)?.then_some(kind),
+                _ if name.starts_with(b"_pq_.") => login.extensions.push(String::from_utf8_lossy(name).into_owned()),
+                _ => login.settings.push((name, value)),
+            }
+        }
+        Ok(login)
+    }
+}
+
+/// PostgreSQL's booleans: in any case, and any prefix that is unique.
+fn is_replication(value: &[u8]) -> Result<bool, Report> {
+    let words = [("true", true), ("yes", true), ("on", true), ("1", true)].into_iter();
+    let words = words.chain([("false", false), ("no", false), ("off", false), ("0", false)]);
+    let prefix = value.to_ascii_lowercase();
+    let mut meanings = words.filter(|(word, _)| word.as_bytes().starts_with(&prefix));
+    match (meanings.next(), meanings.next()) {
+        (Some((_, meaning)), None) => Ok(meaning),
+        _ => {
+            let message = format!("invalid value for parameter \"replication\": \"{}\"", value.escape_ascii());
+            Err(Report::fatal(INVALID_PARAMETER_VALUE, message).with_hint("Use true, false or database."))
+        }
+    }
+}
+
+/// Refuses a lower-case name that is no setting, but that would have a meaning in a backend's own login packet.
+pub fn check_setting(name: &[u8]) -> Result<(), Report> {
+    if matches!(name, b"user" | b"database" | b"options" | b"replication" | b"") {
+        let message = format!("unrecognized configuration parameter \"{}\"", name.escape_ascii());
+        return Err(Report::fatal(UNDEFINED_OBJECT, message));
+    }
+    Ok(())
+}
+
 /// The size of the packet at the start of `input`, once its length is there.
 pub fn peek_len(input: &[u8]) -> Result<Option<usize>, Report> {
     match Cursor(input).u32().map(|len| len as usize) {
@@ -46,6 +122,18 @@ pub fn peek_len(input: &[u8]) -> Result<Option<usize>, Report> {
             "invalid length of startup packet: {len} bytes, where 8 to {MAX_LEN} are allowed"
         ))),
     }
+}
+
+fn unsupported(code: u32) -> Report {
+    Report::fatal(
+        sqlstate::FEATURE_NOT_SUPPORTED,
+        format!("unsupported frontend protocol {}.{}: lockkeeper supports 3.0 to 3.2", code >> 16, code & 0xffff),
+    )
+}
+
+/// The error for a request for encryption that comes twice, or after TLS was agreed.
+pub fn out_of_turn(request: &Packet<'_>) -> Report {
+    unsupported(if *request == Packet::Ssl { SSL } else { GSS })
 }
 
 /// Reads a whole packet, length included.
@@ -57,10 +145,7 @@ pub fn read(packet: &[u8]) -> Result<Packet<'_>, Report> {
         SSL => Ok(Packet::Ssl),
         GSS => Ok(Packet::Gss),
         CANCEL => Ok(Packet::Cancel { pid: cursor.u32().ok_or_else(malformed)?, secret: cursor.0 }),
-        _ if code >> 16 != 3 => Err(Report::fatal(
-            sqlstate::FEATURE_NOT_SUPPORTED,
-            format!("unsupported frontend protocol {}.{}: lockkeeper supports 3.0 to 3.2", code >> 16, code & 0xffff),
-        )),
+        _ if code >> 16 != 3 => Err(unsupported(code)),
         _ if !Parameters(cursor.0).is_well_formed() => Err(malformed()),
         _ => Ok(Packet::Login { minor_version: code as u16, parameters: Parameters(cursor.0) }),
     }

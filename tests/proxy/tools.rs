@@ -1,8 +1,9 @@
 //! PostgreSQL's own programs work through URL mode, with passwords on both sides.
 
+use std::io::Write;
 use std::process::Stdio;
 
-use rig::{Cluster, Database, MD5_USER, PASSWORD, Proxy, SCRAM_USER, output_of, program, psql};
+use rig::{Cluster, Database, MD5_USER, PASSWORD, Proxy, SCRAM_USER, eventually, output_of, program, psql};
 
 use crate::launch;
 
@@ -62,6 +63,41 @@ fn urls_user_is_the_only_one_and_may_use_the_console() {
     for console in ["lockkeeper", "pgbouncer"] {
         assert!(ask(&url.replace(db.name(), console), "SHOW POOLS").unwrap().contains(db.name()));
     }
+}
+
+#[test]
+fn urls_user_may_end_holders_and_change_nothing() {
+    needs_proxy!();
+    let Served { url, db, .. } = &serve(SCRAM_USER);
+    let console = url.replace(db.name(), "lockkeeper");
+    for command in ["SET auth_type = any", "SET logfile = 'other'", "RELOAD", "PAUSE", "KILL", "SHUTDOWN"] {
+        let refusal = ask(&console, command).unwrap_err();
+        assert!(refusal.contains("admin access needed") && refusal.contains("LOCKKEEPER_ADMIN_USERS"), "{refusal}");
+    }
+    let kill_lock = || format!("KILL_LOCK {} 7", db.name());
+    let kill_client = || {
+        let pins = ask(&console, "SHOW PINS").unwrap();
+        format!("KILL_CLIENT {}", pins.split('|').nth(2).expect("a client_id"))
+    };
+    for command in [&kill_lock as &dyn Fn() -> String, &kill_client] {
+        let mut holder = psql(url).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        writeln!(holder.stdin.as_ref().unwrap(), "select pg_advisory_lock(7);").unwrap();
+        eventually("the holder is pinned", || db.held() == ["7"] && !ask(&console, "SHOW PINS").unwrap().is_empty());
+        ask(&console, &command()).unwrap();
+        eventually("the lock is free", || db.held().is_empty());
+        holder.wait().unwrap();
+    }
+}
+
+#[test]
+fn urls_user_is_an_admin_once_it_is_named() {
+    needs_proxy!();
+    let db = Database::create(Cluster::shared());
+    let login = format!("{SCRAM_USER}:{PASSWORD}");
+    let proxy = launch().url(&db.url(&login)).env("LOCKKEEPER_ADMIN_USERS", SCRAM_USER).start();
+    let console = db.url_at(&login, proxy.port()).replace(db.name(), "lockkeeper");
+    ask(&console, "SET default_pool_size = 3").unwrap();
+    assert!(ask(&console, "SHOW CONFIG").unwrap().contains("default_pool_size|3|"));
 }
 
 #[test]

@@ -14,10 +14,11 @@ use bytes::BytesMut;
 use pgwire::messages::response::EmptyQueryResponse;
 
 use self::command::{Action, Command, Statement};
+use crate::auth::Rights;
 use crate::clock::Moment;
 use crate::net::Connection;
 use crate::pool::{CONSOLE, Client, Database, Order, Pooler, Shutdown};
-use crate::proxy::{Proxy, Rights, Visitor, console_rights, log_close, send_fatal};
+use crate::proxy::{Proxy, Visitor, log_close, policy, send_fatal};
 use crate::session::Vars;
 use crate::stats::Count;
 use crate::wire::reply::{self, Status};
@@ -168,11 +169,8 @@ impl Console<'_> {
 
     async fn run(&self, statement: &Statement, out: &mut BytesMut) -> Result<(), Report> {
         let (pooler, user) = (&self.proxy.pooler, &self.client.user.name);
-        let rights = if self.is_owner { Some(Rights::Act) } else { console_rights(&pooler.setup(), user) };
-        match (&statement.command, rights) {
-            (_, None) => {
-                Err(refusal(format!("not allowed: user \"{user}\" is in neither admin_users nor stats_users")))
-            }
+        let rights = if self.is_owner { Ok(Rights::Act) } else { policy(&pooler.setup()).rights(user) };
+        match (&statement.command, rights.map_err(|report| refusal(&report.message))?) {
             (Command::Show(subject, database), _) => show::run(self.proxy, *subject, database.as_deref(), out).await,
             (Command::SetOwn { key, value }, _) => {
                 if key == "application_name" {
@@ -180,14 +178,13 @@ impl Console<'_> {
                 }
                 Ok(())
             }
-            (Command::Act(action), Some(Rights::Act))
-            | (Command::Act(action @ (Action::KillLock { .. } | Action::KillClient(_))), Some(Rights::EndHolders)) => {
+            (Command::Act(action), Rights::Act)
+            | (Command::Act(action @ (Action::KillLock { .. } | Action::KillClient(_))), Rights::EndHolders) => {
                 tracing::info!("{} command issued by {}", statement.text, self.client);
                 actions::run(self.proxy, action, out).await
             }
-            (Command::Act(_), Some(_)) => {
-                Err(refusal(format!("admin access needed: user \"{user}\" is not in admin_users")))
-            }
+            (Command::Act(_), _) => Err(refusal(format!("admin access needed: user \"{user}\" is not in admin_users"))
+                .with_hint("Name it in admin_users, or in LOCKKEEPER_ADMIN_USERS when starting from a URL.")),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! HTTP Basic login for the web page.
+//! HTTP Basic login for the web page, which is judged as a login to the console is.
 //!
 //! A check may run PBKDF2 or `auth_query`, and an open page asks each second. So a success is
 //! remembered for a while, and each address gets only so many failures.
@@ -14,10 +14,12 @@ use parking_lot::Mutex;
 use ring::digest::{Digest, SHA256, digest};
 use subtle::ConstantTimeEq;
 
+use crate::auth::{Channel, Request};
 use crate::clock::Moment;
-use crate::pool::Pooler;
-use crate::proxy::check_console_password;
+use crate::pool::{CONSOLE, Pooler};
+use crate::proxy::Judgement;
 use crate::setup::Setup;
+use crate::wire::Report;
 
 const REMEMBERED_FOR: Duration = Duration::from_secs(60);
 const MAX_REMEMBERED: usize = 64;
@@ -28,12 +30,15 @@ const FAILURE_COST: Duration = Duration::from_secs(5);
 const MAX_ADDRESSES: usize = 128;
 
 pub enum Refusal {
-    Unknown,
+    NoLogin,
+    Denied(Report),
     TooSoon(Duration),
 }
 
 struct Success {
     header: Digest,
+    /// The rules may differ for another address.
+    peer: IpAddr,
     /// A reload may have changed the password or the user's rights.
     setup: Weak<Setup>,
     until: Moment,
@@ -47,36 +52,47 @@ pub struct Logins {
 
 impl Logins {
     pub async fn check(&self, pooler: &Arc<Pooler>, peer: IpAddr, header: Option<&[u8]>) -> Result<(), Refusal> {
-        let header = header.ok_or(Refusal::Unknown)?;
+        let header = header.ok_or(Refusal::NoLogin)?;
         let (now, setup, hash) = (Moment::now(), Arc::downgrade(&pooler.setup()), digest(&SHA256, header));
         // Charged first, so that neither parallel guesses nor the remembered successes get round the limit.
         let account = self.failures.lock().charge(peer, now).map_err(Refusal::TooSoon)?;
         let is_same = |success: &Success| {
-            now < success.until && success.setup.ptr_eq(&setup) && success.header.as_ref().ct_eq(hash.as_ref()).into()
+            now < success.until
+                && success.peer == peer
+                && success.setup.ptr_eq(&setup)
+                && success.header.as_ref().ct_eq(hash.as_ref()).into()
         };
         if !self.successes.lock().iter().any(is_same) {
-            let (user, password) = parse(header).ok_or(Refusal::Unknown)?;
-            if !check_console_password(pooler, &user, &password).await {
-                tracing::warn!(
-                    "a login to the web page from {peer} failed, as {:?}",
-                    &user[..user.floor_char_boundary(64)]
-                );
-                return Err(Refusal::Unknown);
+            let (user, password) = parse(header).ok_or(Refusal::NoLogin)?;
+            if let Err(report) = log_in(pooler, peer, &user, &password).await {
+                tracing::warn!("a login to the web page from {peer} failed: {}", report.message.escape_debug());
+                return Err(Refusal::Denied(report));
             }
             let mut successes = self.successes.lock();
             successes.truncate(MAX_REMEMBERED - 1);
-            successes.push_front(Success { header: hash, setup, until: now + REMEMBERED_FOR });
+            successes.push_front(Success { header: hash, peer, setup, until: now + REMEMBERED_FOR });
         }
         self.failures.lock().refund(account, now);
         Ok(())
     }
 }
 
-fn parse(header: &[u8]) -> Option<(String, Vec<u8>)> {
+async fn log_in(pooler: &Arc<Pooler>, peer: IpAddr, user: &[u8], password: &[u8]) -> Result<(), Report> {
+    let request = Request::new(user, CONSOLE.as_bytes(), None, Channel::WebPage(peer))?;
+    let judgement = Judgement::make(pooler, &request).await?;
+    if !judgement.demand().accepts(password) {
+        return Err(judgement.demand().wrong_password(request.user()));
+    }
+    judgement.confirm().await.map(drop)
+}
+
+fn parse(header: &[u8]) -> Option<(Vec<u8>, Vec<u8>)> {
     let (_, encoded) = header.split_at_checked(6).filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"basic "))?;
     let decoded = STANDARD.decode(encoded.trim_ascii()).ok()?;
     let mut parts = decoded.splitn(2, |&byte| byte == b':');
-    Some((str::from_utf8(parts.next()?).ok()?.into(), parts.next()?.into()))
+    // No name in a start-up packet can hold a NUL either.
+    let user = parts.next().filter(|user| !user.is_empty() && !user.contains(&0))?;
+    Some((user.into(), parts.next()?.into()))
 }
 
 /// `None` is the allowance that is shared.

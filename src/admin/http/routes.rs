@@ -62,11 +62,8 @@ impl Routes {
 
 fn refuse(refusal: Refusal) -> Response {
     match refusal {
-        Refusal::Unknown => with(
-            text(StatusCode::UNAUTHORIZED, "log in as one of admin_users or stats_users"),
-            header::WWW_AUTHENTICATE,
-            "Basic realm=\"lockkeeper\", charset=\"UTF-8\"",
-        ),
+        Refusal::NoLogin => ask_for_login("log in as a user of the console"),
+        Refusal::Denied(report) => ask_for_login(&report.message),
         Refusal::TooSoon(wait) => {
             let seconds = wait.as_secs() + 1;
             let message = format!("too many logins from this address have failed; try again in {seconds} s");
@@ -75,6 +72,11 @@ fn refuse(refusal: Refusal) -> Response {
             response
         }
     }
+}
+
+fn ask_for_login(reason: &str) -> Response {
+    let challenge = "Basic realm=\"lockkeeper\", charset=\"UTF-8\"";
+    with(text(StatusCode::UNAUTHORIZED, reason), header::WWW_AUTHENTICATE, challenge)
 }
 
 fn outcome(media_type: &'static str, body: Result<impl Into<Bytes>, impl std::error::Error>) -> Response {

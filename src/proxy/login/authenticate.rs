@@ -4,164 +4,58 @@ use bytes::Bytes;
 use pgwire::messages::startup::Authentication;
 
 use super::Login;
-use super::credentials::{self, Account};
+use super::judgement::{Admission, Judgement};
 use crate::auth::scram::{self, AwaitingProof};
-use crate::auth::{Credential, CredentialKind, Method, Rule, ScramError, ScramKeys};
+use crate::auth::{Credential, Demand, PasswordMethod, ScramError, ScramKeys};
 use crate::backend::Secrets;
-use crate::config::{AuthType, Dialect};
-use crate::pool::Replication;
-use crate::tls;
 use crate::wire::request::PASSWORD;
-use crate::wire::{CodecError, Cursor, Frame, Frames, Report, put, sqlstate};
+use crate::wire::{CodecError, Cursor, Frame, Frames, Report, put};
 
 /// Twice the longest password that PostgreSQL takes.
 const FRAMES: Frames = Frames { max_len: 128 << 10 };
 
-fn denied(message: String) -> CodecError {
-    Report::fatal(sqlstate::INVALID_AUTHORIZATION, message).into()
-}
-
-/// Returns what the login has shown that could log in to the server.
-pub async fn run(login: &mut Login<'_>) -> Result<Secrets, CodecError> {
-    let (request, setup) = (login.request, login.setup);
-    let user = &request.user;
-    let rule = setup.hba.as_ref().map(|_| find_rule(login)).transpose()?;
-    let method = match setup.settings().auth_type {
-        AuthType::Any
-            if request.is_console
-                || setup.config.database(&request.database).is_none_or(|entry| entry.user.is_some()) =>
-        {
-            return Ok(Secrets::default());
-        }
-        AuthType::Any => {
-            return Err(denied(format!(
-                "bouncer config error: auth_type any needs a user in the entry of database \"{}\"",
-                request.database
-            )));
-        }
-        AuthType::Trust => Method::Trust,
-        AuthType::Plain => Method::Password,
-        AuthType::Md5 => Method::Md5,
-        AuthType::Scram => Method::ScramSha256,
-        AuthType::Cert => Method::Cert,
-        AuthType::Hba => rule.map_or(Method::Reject, |rule| rule.method),
-    };
-    if method == Method::Reject {
-        return Err(denied(format!(
-            "login rejected by auth_hba_file for user \"{user}\", database \"{}\"",
-            request.database
-        )));
+/// Also returns what the login has shown that could log in to the server.
+pub async fn run(login: &mut Login<'_>) -> Result<(Admission, Secrets), CodecError> {
+    let judgement = Judgement::make(&login.proxy.pooler, &login.startup.request).await?;
+    let demand = judgement.demand();
+    let mut secrets = Secrets { credential: demand.credential_from_server().cloned(), keys: None };
+    if let Some(method) = demand.exchange() {
+        Box::pin(with_password(login, method, demand, &mut secrets)).await?;
     }
-    let database = (!request.is_console).then_some(request.database.as_str());
-    let account = match setup.credentials.get(user) {
-        Some(credential) => Account::OnFile(credential.clone()),
-        None => Box::pin(credentials::find(&login.proxy.pooler, setup, database, user)).await?,
-    };
-    let mut secrets =
-        Secrets { credential: if let Account::OnServer(found) = &account { found.clone() } else { None }, keys: None };
-    match method {
-        Method::Trust | Method::Cert | Method::Peer | Method::Reject => {
-            without_password(login, method, rule, &account)?
-        }
-        _ => Box::pin(with_password(login, method, &account, &mut secrets)).await?,
-    }
-    Ok(secrets)
-}
-
-fn find_rule<'a>(login: &Login<'a>) -> Result<&'a Rule, CodecError> {
-    let (request, address, is_secure) =
-        (login.request, &login.arrival.address, login.connection.stream.tls().is_some());
-    let is_physical = request.replication == Some(Replication::Physical);
-    let rule = login
-        .setup
-        .hba
-        .as_ref()
-        .and_then(|hba| hba.find(&request.database, &request.user, address.ip(), is_secure, is_physical));
-    rule.ok_or_else(|| {
-        let (host, encryption) =
-            (address.host_and_port().0, if is_secure { "SSL encryption" } else { "no encryption" });
-        denied(format!(
-            "no auth_hba_file entry for host \"{host}\", user \"{}\", database \"{}\", {encryption}",
-            request.user, request.database
-        ))
-    })
-}
-
-fn without_password(
-    login: &Login<'_>,
-    method: Method,
-    rule: Option<&Rule>,
-    account: &Account,
-) -> Result<(), CodecError> {
-    let (user, stream, config) = (&login.request.user, &login.connection.stream, &login.setup.config);
-    let (name, identity) = match method {
-        Method::Cert => {
-            ("certificate", stream.peer_certificate().and_then(|certificate| tls::common_name(certificate)))
-        }
-        Method::Peer => {
-            let uid = stream.socket().peer_uid().ok().filter(|_| login.arrival.address.ip().is_none());
-            ("peer", uid.and_then(|uid| nix::unistd::User::from_uid(uid.into()).ok()?).map(|user| user.name))
-        }
-        _ => ("\"trust\"", Some(user.clone())),
-    };
-    let is_admitted = identity.is_some_and(|identity| match rule {
-        Some(rule) if method != Method::Trust => rule.admits(&identity, user),
-        _ => identity == *user,
-    });
-    match account {
-        Account::Unknown { was_queried: true } if is_admitted => Err(denied(format!("no such user: \"{user}\""))),
-        Account::Unknown { .. }
-            if config.dialect == Dialect::Native && config.users.contains_key(user) && is_admitted =>
-        {
-            Ok(())
-        }
-        Account::OnFile(_) | Account::OnServer(_) if is_admitted => Ok(()),
-        _ => Err(denied(format!("{name} authentication failed for user \"{user}\""))),
-    }
+    Ok((judgement.confirm().await?, secrets))
 }
 
 async fn with_password(
     login: &mut Login<'_>,
-    method: Method,
-    account: &Account,
+    method: PasswordMethod,
+    demand: &Demand,
     secrets: &mut Secrets,
 ) -> Result<(), CodecError> {
-    let (user, credential) = (&login.request.user, account.credential());
-    let wants_scram = match account {
-        Account::Unknown { was_queried: false } => login.setup.prefers_scram,
-        _ => credential.is_none_or(|credential| credential.kind() == CredentialKind::Scram),
-    };
+    let (user, credential) = (login.startup.request.user(), demand.credential());
     let is_right = match method {
-        Method::Password => {
+        PasswordMethod::Cleartext => {
             let response = ask(login, Authentication::CleartextPassword).await?;
             let password = Cursor(&response).cstr().ok_or_else(|| Report::malformed("password"))?;
             secrets.credential = Some(Credential::plain(password));
-            credential.is_some_and(|credential| credential.check_password(user, password))
+            demand.accepts(password)
         }
-        Method::Md5 if !wants_scram => {
+        PasswordMethod::Md5 => {
             let salt: [u8; 4] = rand::random();
             let response = ask(login, Authentication::MD5Password(salt.into())).await?;
+            let name = login.startup.request.user_as_given();
             credential
                 .zip(Cursor(&response).cstr())
-                .is_some_and(|(credential, response)| credential.check_md5(user, salt, response))
+                .is_some_and(|(credential, response)| credential.check_md5(name, salt, response))
         }
-        _ => {
+        PasswordMethod::Scram => {
             secrets.keys = exchange_scram(login, credential).await?;
             secrets.keys.is_some()
         }
     };
-    if is_right {
-        return Ok(());
-    }
-    if let Account::Unknown { .. } = account {
+    if demand.is_unknown_user() {
         tracing::info!("C-{}: no such user: {user}", login.arrival.id);
     }
-    let prefix = if method == Method::ScramSha256 { "SASL authentication failed: " } else { "" };
-    Err(Report::fatal(
-        sqlstate::INVALID_PASSWORD,
-        format!("{prefix}password authentication failed for user \"{user}\""),
-    )
-    .into())
+    if is_right { Ok(()) } else { Err(demand.wrong_password(user).into()) }
 }
 
 /// `None` for a wrong password.
@@ -169,7 +63,8 @@ async fn exchange_scram(
     login: &mut Login<'_>,
     credential: Option<&Credential>,
 ) -> Result<Option<ScramKeys>, CodecError> {
-    let setup = login.setup;
+    // The one of the handshake, whose certificate the client saw.
+    let setup = login.setup.clone();
     let end_point = setup
         .acceptor
         .as_ref()
@@ -183,7 +78,7 @@ async fn exchange_scram(
     let (iterations, broken) =
         (setup.settings().scram_iterations as u32, |error: ScramError| Report::protocol(error.to_string()));
     let (state, challenge) =
-        AwaitingProof::start(&login.request.user, credential, iterations, end_point, mechanism, first)
+        AwaitingProof::start(login.startup.request.user(), credential, iterations, end_point, mechanism, first)
             .map_err(broken)?;
     match state.finish(&ask(login, Authentication::SASLContinue(challenge.into())).await?) {
         Ok((keys, signature)) => {

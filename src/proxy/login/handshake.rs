@@ -1,21 +1,21 @@
 //! A connection's first packets: TLS if it wants that, and then a login or a cancel.
 
 use std::io;
+use std::mem::take;
 
 use bytes::BytesMut;
 
-use super::request::Request;
+use super::startup::Startup;
 use super::unfinished::Ticket;
-use crate::config::SslMode;
 use crate::net::{Connection, Socket, Stream};
 use crate::proxy::accept::Arrival;
 use crate::setup::Setup;
 use crate::tls::{ALPN, Acceptor};
 use crate::wire::startup::{self, Packet, TLS_HANDSHAKE};
-use crate::wire::{CodecError, Report, StartupPackets, sqlstate};
+use crate::wire::{CodecError, Report, StartupPackets};
 
 pub enum Opening {
-    Login(Request),
+    Login(Startup),
     Cancel { pid: u32, secret: Vec<u8> },
 }
 
@@ -50,33 +50,38 @@ async fn converse(
             .into());
         }
     }
-    // A client may ask for GSS and for TLS, once each.
-    for _ in 0..3 {
+    let (mut may_ask_ssl, mut may_ask_gss) = (true, true);
+    loop {
         let connection = slot.as_mut().ok_or(io::Error::from(io::ErrorKind::NotConnected))?;
         let packet = ticket.guard(connection.next(StartupPackets)).await?;
         ticket.note_progress();
-        let is_secure = connection.stream.tls().is_some();
-        match (startup::read(&packet)?, acceptor) {
-            (Packet::Cancel { pid, secret }, _) => return Ok(Opening::Cancel { pid, secret: secret.into() }),
-            (Packet::Login { .. }, Some(_))
-                if !is_secure && !matches!(setup.settings().client_tls_sslmode, SslMode::Allow | SslMode::Prefer) =>
-            {
-                return Err(Report::fatal(sqlstate::INVALID_AUTHORIZATION, "SSL required (client_tls_sslmode)").into());
+        let (asked_for, acceptor) = match startup::read(&packet)? {
+            Packet::Cancel { pid, secret } => return Ok(Opening::Cancel { pid, secret: secret.into() }),
+            Packet::Login { minor_version, parameters } => {
+                let (settings, stream) = (setup.settings(), &connection.stream);
+                return Ok(Opening::Login(Startup::read(
+                    minor_version,
+                    parameters,
+                    settings,
+                    stream,
+                    &arrival.address,
+                )?));
             }
-            (Packet::Login { minor_version, parameters }, _) => {
-                return Ok(Opening::Login(Request::read(minor_version, parameters, setup, &arrival.address)?));
-            }
-            (Packet::Ssl, Some(acceptor)) if !is_secure => {
-                if !connection.unread().is_empty() {
-                    return Err(Report::protocol("received unencrypted data after SSL request").into());
-                }
-                connection.send(&mut BytesMut::from("S")).await?;
-                ticket.guard(Box::pin(secure(slot, acceptor))).await?;
-            }
-            (Packet::Ssl | Packet::Gss, _) => connection.send(&mut BytesMut::from("N")).await?,
+            Packet::Ssl if take(&mut may_ask_ssl) => ("SSL", acceptor.filter(|_| connection.stream.tls().is_none())),
+            Packet::Gss if take(&mut may_ask_gss) => ("GSSAPI encryption", None),
+            request => return Err(startup::out_of_turn(&request).into()),
+        };
+        // Bytes that did not wait for the answer may be someone else's.
+        let spoke_early = !connection.unread().is_empty();
+        connection.send(&mut BytesMut::from(if acceptor.is_some() { "S" } else { "N" })).await?;
+        if let Some(acceptor) = acceptor {
+            may_ask_gss = false;
+            ticket.guard(Box::pin(secure(slot, acceptor))).await?;
+        }
+        if spoke_early {
+            return Err(Report::protocol(format!("received unencrypted data after {asked_for} request")).into());
         }
     }
-    Err(Report::protocol("too many requests for encryption").into())
 }
 
 async fn secure(slot: &mut Option<Connection>, acceptor: &Acceptor) -> Result<(), CodecError> {

@@ -1,9 +1,11 @@
 //! From a new connection to a client that is relayed, or to a FATAL.
 
+mod auth_query;
 mod authenticate;
-mod credentials;
+mod databases;
 mod handshake;
-mod request;
+mod judgement;
+mod startup;
 mod unfinished;
 
 use std::sync::Arc;
@@ -12,24 +14,26 @@ use std::sync::atomic::Ordering;
 use bytes::BytesMut;
 use pgwire::messages::startup::Authentication;
 
-pub use credentials::{Rights, check_console_password, console_rights};
+pub use judgement::{Judgement, policy};
 pub use unfinished::{Unfinished, expire};
 
 use self::handshake::Opening;
-use self::request::Request;
+use self::judgement::Admission;
+use self::startup::Startup;
 use self::unfinished::Ticket;
 use super::accept::Arrival;
 use super::relay::Relay;
 use super::{Proxy, Visitor, cancel, log_close, replication, send_fatal};
+use crate::auth::{Entry, Rights};
 use crate::backend::Secrets;
 use crate::clock::{AtomicMoment, Moment};
 use crate::net::{Connection, Socket};
-use crate::pool::{CONSOLE, Client, Database, Greeting, Lease, Plan, Registered};
+use crate::pool::{CONSOLE, Client, Database, Greeting, Lease, Plan, Registered, Replication};
 use crate::session::{Origin, Vars};
 use crate::setup::Setup;
 use crate::stats::Count;
 use crate::wire::reply::{self, Status};
-use crate::wire::{CodecError, Report, put, sqlstate};
+use crate::wire::{self, CodecError, Report, put, sqlstate};
 use crate::{threads, tls};
 
 /// What the console says about itself. Clients read the leading number as a version.
@@ -50,11 +54,14 @@ enum Destination {
     Console { is_owner: bool },
 }
 
+type Entered = (Registered, Destination, Arc<Greeting>);
+
 struct Login<'a> {
     proxy: &'a Arc<Proxy>,
-    setup: &'a Setup,
+    /// As it was for the handshake, and then as it was when the login was admitted.
+    setup: Arc<Setup>,
     connection: &'a mut Connection,
-    request: &'a Request,
+    startup: &'a Startup,
     arrival: &'a Arrival,
     /// Messages that go out with the next ones.
     out: BytesMut,
@@ -63,19 +70,18 @@ struct Login<'a> {
 pub async fn run(proxy: Arc<Proxy>, socket: Socket, arrival: Arrival, mut ticket: Ticket) {
     let setup = proxy.pooler.setup();
     let (connection, opening) = handshake::open(socket, &setup, &arrival, &mut ticket).await;
-    let mut request = None;
+    let mut startup = None;
     let (connection, error) = match (connection, opening) {
         (Some(_connection), Ok(Opening::Cancel { pid, secret })) => {
             drop(ticket);
             return Box::pin(cancel::route(&proxy, pid, &secret)).await;
         }
         (Some(mut connection), Ok(Opening::Login(asked))) => {
-            let request = request.insert(asked);
             let login = Login {
                 proxy: &proxy,
-                setup: &setup,
+                setup: setup.clone(),
                 connection: &mut connection,
-                request,
+                startup: startup.insert(asked),
                 arrival: &arrival,
                 out: BytesMut::new(),
             };
@@ -88,8 +94,8 @@ pub async fn run(proxy: Arc<Proxy>, socket: Socket, arrival: Arrival, mut ticket
             (connection, opening.err().unwrap_or_else(|| std::io::Error::other("no connection").into()))
         }
     };
-    let (database, user) =
-        request.as_ref().map_or(("(nodb)", "(nouser)"), |request| (&request.database, &request.user));
+    let request = startup.as_ref().map(|startup| &startup.request);
+    let (database, user) = request.map_or(("(nodb)", "(nouser)"), |request| (request.database(), request.user()));
     let label = format!("C-{}: {database}/{user}@{}", arrival.id, arrival.address);
     match (error, connection) {
         (CodecError::Protocol(report), Some(connection)) => {
@@ -113,24 +119,30 @@ fn hand_over(proxy: &Arc<Proxy>, connection: Connection, client: Registered, des
     }
 }
 
+fn no_such_database(name: &str) -> Report {
+    Report::fatal(sqlstate::UNKNOWN_DATABASE, format!("no such database: {name}"))
+}
+
 impl Login<'_> {
     async fn admit(mut self, mut ticket: Ticket) -> Result<(Registered, Destination), CodecError> {
-        let (request, settings) = (self.request, self.setup.settings());
-        if settings.log_connections {
+        if self.setup.settings().log_connections {
             let tls = self.connection.stream.tls().map_or("no".into(), tls::describe);
-            let Request { database, user, .. } = request;
+            let (database, user) = (self.startup.request.database(), self.startup.request.user());
             tracing::info!(
                 "C-{}: {database}/{user}@{} login attempt: db={database} user={user} tls={tls}",
                 self.arrival.id,
                 self.arrival.address
             );
         }
-        request.negotiate(&mut self.out);
-        let is_owner = request.is_console && request.user == CONSOLE && self.is_from_owner();
-        let secrets = if is_owner { Secrets::default() } else { ticket.guard(authenticate::run(&mut self)).await? };
+        self.startup.negotiate(&mut self.out);
+        let (Admission { user, entry, setup }, secrets) = ticket.guard(authenticate::run(&mut self)).await?;
         drop(ticket);
-        let (client, destination, greeting) =
-            if request.is_console { self.enter_console(is_owner)? } else { self.enter_database(secrets).await? };
+        self.setup = setup;
+        let (client, destination, greeting) = match entry {
+            Entry::Database(name) => self.enter_database(&name, &user, secrets).await?,
+            Entry::Console(rights) => self.enter_console(&user, rights, false)?,
+            Entry::OwnersConsole => self.enter_console(&user, Rights::Act, true)?,
+        };
         client.set_parameters(greeting.origin.parameters.clone());
         client.database.counters().add(Count::Logins, 1);
 
@@ -139,47 +151,32 @@ impl Login<'_> {
         put(out, Authentication::Ok);
         out.extend_from_slice(&greeting.messages);
         cancel::put_key(out, &client);
-        settings.login_notify_message.as_ref().inspect(|message| Report::notice(*message).put(out));
+        self.setup.settings().login_notify_message.as_ref().inspect(|message| Report::notice(*message).put(out));
         reply::put_ready(out, Status::Idle);
         self.connection.send(out).await?;
         Ok((client, destination))
     }
 
-    fn is_from_owner(&self) -> bool {
-        self.arrival.address.ip().is_none()
-            && self.connection.stream.socket().peer_uid().is_ok_and(|uid| uid == rustix::process::getuid().as_raw())
-    }
-
-    fn enter_console(&self, is_owner: bool) -> Result<(Registered, Destination, Arc<Greeting>), Report> {
-        let (config, user) = (&self.setup.config, &self.request.user);
-        let rights = if is_owner { Some(Rights::Act) } else { console_rights(self.setup, user) };
-        let refusal = || {
-            Report::fatal(
-                sqlstate::INVALID_AUTHORIZATION,
-                format!("not allowed: user \"{user}\" is in neither admin_users nor stats_users"),
-            )
-        };
-        let (rights, database) = rights.zip(self.proxy.pooler.known_database(CONSOLE)).ok_or_else(refusal)?;
-        let limits = config.limits(&Default::default(), user, user);
+    fn enter_console(&self, user: &str, rights: Rights, is_owner: bool) -> Result<Entered, Report> {
+        let database = self.proxy.pooler.known_database(CONSOLE).ok_or_else(|| no_such_database(CONSOLE))?;
+        let limits = self.setup.config.limits(&Default::default(), user, user);
         let limits = if rights == Rights::Act {
             [0; 3]
         } else {
             [0, limits.max_db_client_connections, limits.max_user_client_connections]
         };
-        let name = self.request.settings.get(b"application_name").unwrap_or_default();
+        let name = self.startup.settings.get(b"application_name").unwrap_or_default();
         let parameters = Vars::from_iter(CONSOLE_PARAMETERS).with(b"application_name", name);
         Ok((
-            self.register(database, limits)?,
+            self.register(database, user, limits)?,
             Destination::Console { is_owner },
             Greeting::new(Origin::new(Vars::default(), parameters), None),
         ))
     }
 
-    async fn enter_database(&self, secrets: Secrets) -> Result<(Registered, Destination, Arc<Greeting>), Report> {
-        let (Request { database: name, user, .. }, pooler, settings) =
-            (self.request, &self.proxy.pooler, self.setup.settings());
-        let unknown = || Report::fatal(sqlstate::UNKNOWN_DATABASE, format!("no such database: {name}"));
-        let database = pooler.database(name).ok_or_else(unknown)?;
+    async fn enter_database(&self, name: &str, user: &str, secrets: Secrets) -> Result<Entered, Report> {
+        let settings = self.setup.settings();
+        let database = databases::find(&self.proxy.pooler, &self.setup, name)?.ok_or_else(|| no_such_database(name))?;
         if self.proxy.stopping.is_cancelled() {
             return Err(Report::fatal(sqlstate::CANNOT_CONNECT_NOW, "server shutting down"));
         } else if database.is_disabled.load(Ordering::Relaxed) {
@@ -190,26 +187,30 @@ impl Login<'_> {
                 "no more connections allowed: lockkeeper is out of file descriptors",
             ));
         }
-        let plan = database.plan(user).ok_or_else(unknown)?;
+        let plan = database.plan(user).ok_or_else(|| no_such_database(name))?;
         let limits = &plan.config.limits;
         let client = self.register(
             database,
+            user,
             [settings.max_client_conn, limits.max_db_client_connections, limits.max_user_client_connections],
         )?;
-        if plan.pool.user.name == *user && (secrets.credential.is_some() || secrets.keys.is_some()) {
+        if plan.pool.user.name == user && (secrets.credential.is_some() || secrets.keys.is_some()) {
             plan.pool.learn(secrets);
         }
-        let (destination, greeting) =
-            match plan.pool.known_greeting(&self.request.settings).filter(|_| self.request.replication.is_none()) {
-                Some(greeting) => (Destination::Relay(plan, greeting.clone()), greeting),
-                None => Box::pin(self.ask_server(plan, &client)).await?,
-            };
+        let (destination, greeting) = match plan
+            .pool
+            .known_greeting(&self.startup.settings)
+            .filter(|_| self.startup.request.replication().is_none())
+        {
+            Some(greeting) => (Destination::Relay(plan, greeting.clone()), greeting),
+            None => Box::pin(self.ask_server(plan, &client)).await?,
+        };
         Ok((client, destination, greeting))
     }
 
     async fn ask_server(&self, plan: Arc<Plan>, client: &Client) -> Result<(Destination, Arc<Greeting>), Report> {
         let (requested, is_replication, limits) =
-            (self.request.settings.clone(), self.request.replication.is_some(), plan.config.limits);
+            (self.startup.settings.clone(), self.startup.request.replication().is_some(), plan.config.limits);
         let ask = async move {
             if !is_replication {
                 return plan
@@ -246,18 +247,21 @@ impl Login<'_> {
         Ok(answer)
     }
 
-    fn register(&self, database: Arc<Database>, limits: [usize; 3]) -> Result<Registered, Report> {
+    fn register(&self, database: Arc<Database>, user: &str, limits: [usize; 3]) -> Result<Registered, Report> {
         let (pooler, arrival) = (&self.proxy.pooler, self.arrival);
         let client = Client {
             id: arrival.id,
             key: 0,
-            has_long_key: self.request.minor_version >= 2,
+            has_long_key: self.startup.minor_version >= 2,
             database,
-            user: pooler.user(&self.request.user),
+            user: pooler.user(user),
             address: arrival.address.clone(),
             local_address: arrival.local_address.clone(),
             tls: self.connection.stream.tls().map(|state| tls::describe(state).into()),
-            replication: self.request.replication,
+            replication: self.startup.request.replication().map(|kind| match kind {
+                wire::startup::Replication::Logical => Replication::Logical,
+                wire::startup::Replication::Physical => Replication::Physical,
+            }),
             connected: arrival.at,
             requested: AtomicMoment::new(arrival.at),
             statements: Default::default(),

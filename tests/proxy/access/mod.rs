@@ -1,15 +1,19 @@
 //! Every way in, end to end: logins, TLS on both sides, sockets, protocol versions, replication and peers.
 
-mod certificates;
+mod auth_query;
+pub mod certificates;
 mod client_tls;
 mod logins;
+mod packets;
 mod peers;
+mod reloads;
+mod rules;
 mod server_tls;
 mod transports;
 
 use std::process::Command;
 
-use rig::{Database, Proxy, output_of, psql};
+use rig::{Client, Database, Proxy, Report, output_of, psql};
 
 use crate::{ini, launch};
 
@@ -19,6 +23,22 @@ fn serve(db: &Database, keys: &str, users: &str, settings: &str) -> Proxy {
         .file("users", users)
         .ini(&ini(&entry(db, keys), &format!("auth_file = {{folder}}/users\n{settings}")))
         .start()
+}
+
+/// As [`serve`], under `auth_type = hba`.
+fn serve_by_rules(db: &Database, rules: &str, users: &str, settings: &str) -> Proxy {
+    let settings = format!("auth_type = hba\nauth_hba_file = hba\nauth_file = users\n{settings}");
+    launch().file("hba", rules).file("users", users).ini(&ini(&entry(db, ""), &settings)).start()
+}
+
+/// The text of an `auth_file` in which all have one password.
+fn users(names: &[&str]) -> String {
+    names.iter().map(|name| format!("\"{name}\" \"{}\"\n", rig::PASSWORD)).collect()
+}
+
+#[track_caller]
+fn log_in(proxy: &Proxy, user: &str, database: &str) -> Result<Client, Report> {
+    Client::login(proxy.port(), &[("user", user), ("database", database)])
 }
 
 fn entry(db: &Database, keys: &str) -> String {

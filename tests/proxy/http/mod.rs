@@ -2,6 +2,7 @@
 
 mod health;
 mod limits;
+mod logins;
 mod metrics;
 mod page;
 
@@ -10,7 +11,7 @@ use std::net::TcpStream;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use rig::{PATIENCE, Port, Rig, Setup};
+use rig::{Launch, PATIENCE, Port, Proxy, Rig, Setup};
 
 struct Web(Port);
 
@@ -28,6 +29,14 @@ fn start(setup: Setup) -> (Rig, Web) {
     (rig, web)
 }
 
+/// For what `setup()` cannot arrange.
+fn start_with(launch: Launch) -> (Proxy, Web) {
+    let web = Web(Port::reserve());
+    let proxy = launch.env("LOCKKEEPER_HTTP_LISTEN", web.address()).start();
+    proxy.wait_for_log("the web page and the metrics are at");
+    (proxy, web)
+}
+
 impl Web {
     fn address(&self) -> String {
         format!("127.0.0.1:{}", self.0.number())
@@ -40,7 +49,11 @@ impl Web {
     }
 
     fn send(&self, request: &str) -> Response {
-        let (mut stream, mut bytes) = (self.connect(), Vec::new());
+        Web::exchange(self.connect(), request)
+    }
+
+    fn exchange(mut stream: TcpStream, request: &str) -> Response {
+        let mut bytes = Vec::new();
         // A refusal may come, with a reset after it, before the whole request is written.
         _ = stream.write_all(request.as_bytes());
         _ = stream.read_to_end(&mut bytes);
@@ -55,7 +68,14 @@ impl Web {
 
     /// `login` is `user:password`.
     fn get_as(&self, login: &str, path: &str) -> Response {
+        Web::get_over(self.connect(), login, path)
+    }
+
+    fn get_over(stream: TcpStream, login: &str, path: &str) -> Response {
         let login = STANDARD.encode(login);
-        self.send(&format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Basic {login}\r\n\r\n"))
+        Web::exchange(
+            stream,
+            &format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Basic {login}\r\n\r\n"),
+        )
     }
 }

@@ -22,6 +22,19 @@ pub fn startup(parameters: &[(&str, &str)]) -> Vec<u8> {
     packet(VERSION, &pairs.chain([0]).collect::<Vec<_>>())
 }
 
+pub fn ssl_request() -> Vec<u8> {
+    packet(80_877_103, b"")
+}
+
+pub fn gss_request() -> Vec<u8> {
+    packet(80_877_104, b"")
+}
+
+/// In the clear.
+pub fn password(password: &str) -> Vec<u8> {
+    message(b'p', &text(password))
+}
+
 pub fn cancel_request(key: &[u8]) -> Vec<u8> {
     packet(80_877_102, key)
 }
