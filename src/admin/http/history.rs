@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::shown;
 use crate::admin::views::{self, PoolRow};
 use crate::pool::{BackendInfo, BackendState, Pooler};
 
@@ -25,9 +26,10 @@ pub struct Usage {
     pub outage: Option<String>,
 }
 
-/// Each pool as it is now.
+/// Each pool that is shown, as it is now.
 pub fn usage(pooler: &Pooler) -> Vec<Usage> {
-    let all = pooler.pools();
+    let (mut all, setup) = (pooler.pools(), pooler.setup());
+    all.retain(|pool| shown::pool(pool, &setup));
     let pools: BTreeMap<_, _> = all.iter().map(|pool| ((&pool.database.name, &pool.user.name), pool)).collect();
     let is_aside = |info: &BackendInfo| info.activity.is_moved_out.load(Ordering::Relaxed) || !info.pins().is_empty();
     let usage = views::pools(pooler).into_iter().filter_map(|row| {

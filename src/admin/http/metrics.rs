@@ -1,13 +1,14 @@
 //! What `/metrics` reports. It needs no login, so it has no lock key, lock name or query text, and
 //! it never asks a server.
 
+use std::collections::HashSet;
 use std::sync::atomic::Ordering;
 
 use super::exposition::Exposition;
-use super::health;
 use super::history::{self, Usage};
+use super::{health, shown};
 use crate::admin::views::{self, PinRow};
-use crate::pool::{BackendState, CONSOLE, Database, EventKind, HOLD_BUCKETS};
+use crate::pool::{BackendState, Database, EventKind, HOLD_BUCKETS};
 use crate::proxy::Proxy;
 use crate::session::Pins;
 use crate::stats::Count;
@@ -37,13 +38,16 @@ const COUNTERS: [(Count, &str, &str); 18] = [
 pub fn render(proxy: &Proxy) -> prometheus::Result<String> {
     let (pooler, mut out) = (&proxy.pooler, Exposition::default());
     add_process(&mut out, proxy);
-    history::usage(pooler).iter().for_each(|usage| add_pool(&mut out, usage));
-    let pins = views::pins(pooler);
-    for database in pooler.databases().iter().filter(|database| database.name != CONSOLE) {
+    let (pools, pins, setup) = (history::usage(pooler), views::pins(pooler), pooler.setup());
+    for usage in &pools {
+        add_pool(&mut out, usage);
+    }
+    for database in pooler.databases().iter().filter(|database| shown::database(database, &setup)) {
         add_pins(&mut out, database, &pins);
         add_traffic(&mut out, database);
     }
-    for row in views::detection(pooler) {
+    let with_pools: HashSet<&str> = pools.iter().map(|usage| usage.row.database.as_str()).collect();
+    for row in views::detection(pooler).iter().filter(|row| with_pools.contains(row.database.as_str())) {
         let help = "1 if every transaction is probed. SHOW DETECTION says why.";
         out.gauge("probing_always", help, &[("database", &row.database)], row.reason.is_some().into());
     }

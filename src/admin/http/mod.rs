@@ -8,6 +8,7 @@ mod login;
 mod metrics;
 mod routes;
 mod server;
+mod shown;
 mod state;
 
 use std::io;

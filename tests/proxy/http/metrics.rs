@@ -1,9 +1,9 @@
 //! `/metrics`.
 
-use rig::{eventually, eventually_eq};
+use rig::{Client, Cluster, Database, Port, Proxy, eventually, eventually_eq};
 
-use super::{Web, start};
-use crate::setup;
+use super::{Web, start, start_with};
+use crate::{ini, launch, setup};
 
 /// The sum of the samples whose lines have all these parts.
 fn sum(web: &Web, name: &str, labels: &[&str]) -> f64 {
@@ -64,6 +64,72 @@ fn label_values_are_escaped() {
     rig.db.run("create database \"a\"\"b\\c\nd\"");
     rig.client_with(&[("database", "a\"b\\c\nd")]).run("select 1");
     assert_eq!(sum(&web, "logins_total", &[r#"database="a\"b\\c\nd""#]), 1.0);
+}
+
+fn series(web: &Web) -> Vec<String> {
+    let body = web.get("/metrics").body;
+    body.lines().filter(|line| !line.starts_with('#')).map(|line| line.rsplit_once(' ').unwrap().0.into()).collect()
+}
+
+/// `keys` are those of both `app` and the `*` entry.
+fn serve_any_name(db: &Database, keys: &str, settings: &str) -> (Proxy, Web) {
+    let server = format!("host=127.0.0.1 port={} {keys}", db.cluster().port());
+    let databases = format!("app = {server} dbname={}\n* = {server}", db.name());
+    let ini = ini(&databases, &format!("auth_type = trust\nauth_file = users\nauth_user = postgres\n{settings}"));
+    start_with(launch().file("users", "\"postgres\" \"\"").ini(&ini))
+}
+
+fn log_in(proxy: &Proxy, user: &str, database: &str) -> Result<Client, rig::Report> {
+    Client::login(proxy.port(), &[("user", user), ("database", database)])
+}
+
+#[test]
+fn clients_that_never_log_in_add_no_series() {
+    needs_proxy!();
+    let db = Database::create(Cluster::shared());
+    db.run(&format!("revoke connect on database {} from public", db.name()));
+    let (proxy, web) = serve_any_name(&db, "", "");
+    let before = series(&web);
+    for user in ["stranger", "alice"] {
+        for database in ["app", db.name(), "nowhere", "*"] {
+            log_in(&proxy, user, database).unwrap_err();
+        }
+    }
+    log_in(&proxy, "postgres", "neither").unwrap_err();
+    assert_eq!(series(&web), before);
+
+    log_in(&proxy, "postgres", db.name()).unwrap();
+    let labels = format!("database=\"{}\"", db.name());
+    assert_eq!(sum(&web, "logins_total", &[&labels]), 1.0);
+    assert_eq!(sum(&web, "pool_size", &[&labels, "user=\"postgres\""]), 2.0);
+    assert!(!web.get("/metrics").body.contains("alice"));
+}
+
+#[test]
+fn a_configured_pool_that_cannot_connect_is_shown_before_any_login() {
+    needs_proxy!();
+    let nobody = Port::reserve();
+    let databases = format!("app = host=127.0.0.1 port={} user=alice", nobody.number());
+    let (proxy, web) = start_with(launch().ini(&ini(&databases, "auth_type = any")));
+    log_in(&proxy, "anyone", "app").unwrap_err();
+    assert_eq!(sum(&web, "pool_connect_failing", &["database=\"app\""]), 1.0);
+}
+
+#[test]
+fn databases_that_nobody_logs_in_to_are_bounded() {
+    needs_proxy!();
+    let db = Database::create(Cluster::shared());
+    let (proxy, _web) = serve_any_name(&db, "dbname=postgres", "max_login_connections = 3");
+    for number in 0..5 {
+        log_in(&proxy, "alice", &format!("used_{number}")).unwrap().close();
+    }
+    let codes =
+        [0, 1, 2, 3, 4].map(|number| log_in(&proxy, "stranger", &format!("made_up_{number}")).unwrap_err().code);
+    assert_eq!(codes, ["28000", "28000", "28000", "53300", "53300"]);
+    assert_eq!(proxy.console().show("DATABASES").iter().filter(|row| row["name"].starts_with("made_up")).count(), 3);
+    for database in ["app", "used_0"] {
+        log_in(&proxy, "alice", database).unwrap();
+    }
 }
 
 #[test]
