@@ -1,8 +1,10 @@
 //! The command line. PgBouncer's flags keep their meaning, so that its service units work unchanged.
 
+use std::error::Error;
 use std::ffi::OsString;
 
-use clap::{ArgAction, Parser};
+use clap::error::{ContextKind, ErrorKind};
+use clap::{ArgAction, CommandFactory, Parser};
 
 use crate::config::{AuthType, Listen, Origin, Overrides, Secret, Source};
 
@@ -39,7 +41,7 @@ pub struct Cli {
     pub daemon: bool,
 
     /// Become this system user
-    #[arg(short, long, value_name = "NAME")]
+    #[arg(short, long, value_name = "NAME", value_parser = user_name)]
     user: Option<String>,
 
     /// Log debug messages; twice, trace messages too
@@ -70,7 +72,7 @@ pub enum UsageError {
 impl Cli {
     /// Reads the process's arguments. Exits after `--help`, `--version` or a bad flag.
     pub fn from_args() -> Self {
-        Self::parse()
+        Self::try_parse().unwrap_or_else(|error| without_arguments(error).exit())
     }
 
     /// The configuration that the arguments, or else `DATABASE_URL`, point to.
@@ -98,6 +100,27 @@ impl Cli {
         };
         Ok(Source { origin, overrides })
     }
+}
+
+/// A URL given to `-u` by mistake would be printed as a user that does not exist.
+fn user_name(text: &str) -> Result<String, &'static str> {
+    if text.contains([':', '=', '/', ';']) { Err("expected the name of a system user") } else { Ok(text.to_owned()) }
+}
+
+/// clap quotes what it could not read, which may be a password. This says the same in our own words only.
+fn without_arguments(error: clap::Error) -> clap::Error {
+    let context = |kind| error.get(kind).map(ToString::to_string);
+    let flag = context(ContextKind::InvalidArg).unwrap_or_default();
+    let message = match (error.kind(), context(ContextKind::SuggestedArg), error.source()) {
+        (ErrorKind::DisplayHelp | ErrorKind::DisplayVersion | ErrorKind::ArgumentConflict, ..) => return error,
+        (ErrorKind::UnknownArgument, Some(nearest), _) => format!("unknown flag; the nearest known one is {nearest}"),
+        (ErrorKind::UnknownArgument, ..) => "unknown flag".to_owned(),
+        (ErrorKind::ValueValidation, _, Some(expected)) => format!("invalid value for {flag}: {expected}"),
+        (ErrorKind::InvalidValue, ..) => format!("{flag} needs a value"),
+        (ErrorKind::TooManyValues, ..) => format!("{flag} takes no value"),
+        (kind, ..) => kind.to_string(),
+    };
+    Cli::command().error(error.kind(), message)
 }
 
 #[cfg(test)]
