@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
@@ -25,40 +26,56 @@ pub struct Listener {
 impl Listener {
     /// One for each address in the settings, and one for the Unix socket.
     pub fn bind_all(settings: &Settings) -> io::Result<Vec<Listener>> {
-        let mut listeners: Vec<Listener> = Vec::new();
-        for host in &settings.listen_addr {
-            let hosts = if host == "*" { vec!["0.0.0.0", "::"] } else { vec![host.as_str()] };
-            let explain = |error: io::Error| {
-                io::Error::new(error.kind(), format!("cannot listen on {host}:{}: {error}", settings.listen_port))
-            };
-            let (mut is_bound, mut failure) = (false, None);
-            for host in hosts {
-                for address in std::net::ToSocketAddrs::to_socket_addrs(&(host, settings.listen_port))
-                    .map_err(explain)?
-                    .map(Address::Tcp)
-                {
-                    if listeners.iter().any(|listener| listener.address == address) {
-                        is_bound = true;
-                        continue;
-                    }
-                    match Listener::bind(address, settings) {
-                        Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(explain(error)),
-                        // A name may stand for an IPv6 address on a machine that has none.
-                        Err(error) => failure = Some(error),
-                        Ok(listener) => {
-                            is_bound = true;
-                            listeners.push(listener);
-                        }
-                    }
-                }
-            }
-            failure.filter(|_| !is_bound).map_or(Ok(()), |error| Err(explain(error)))?;
-        }
+        let mut listeners = Listener::bind_tcp(settings)?;
         if let Some(directory) = &settings.unix_socket_dir {
             let address = Address::unix(directory, settings.listen_port);
             let explain =
                 |error: io::Error| io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"));
             listeners.push(Listener::bind(address.clone(), settings).map_err(explain)?);
+        }
+        Ok(listeners)
+    }
+
+    /// As in PgBouncer and PostgreSQL, an address that this machine lacks is passed over if another works.
+    fn bind_tcp(settings: &Settings) -> io::Result<Vec<Listener>> {
+        let port = settings.listen_port;
+        let explain = |host: &str, error: io::Error| {
+            io::Error::new(error.kind(), format!("cannot listen on {host}:{port}: {error}"))
+        };
+        let mut wanted = Vec::new();
+        for host in &settings.listen_addr {
+            let names = if host == "*" { vec!["0.0.0.0", "::"] } else { vec![host.as_str()] };
+            for name in names {
+                let addresses = (name, port).to_socket_addrs().map_err(|error| explain(host, error))?;
+                wanted.extend(addresses.map(|address| (host, address)));
+            }
+        }
+        // Wildcards first, since they cover the rest.
+        wanted.sort_by_key(|(_, address)| !address.ip().is_unspecified());
+        let (mut listeners, mut bound, mut failures) = (Vec::new(), Vec::<SocketAddr>::new(), Vec::new());
+        let mut served = Vec::new();
+        for (host, address) in wanted {
+            let covers = |other: &SocketAddr| {
+                *other == address || (other.ip().is_unspecified() && other.is_ipv4() == address.is_ipv4())
+            };
+            if !bound.iter().any(covers) {
+                match Listener::bind(Address::Tcp(address), settings) {
+                    Ok(listener) => listeners.push(listener),
+                    Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(explain(host, error)),
+                    Err(error) => {
+                        failures.push((host, error));
+                        continue;
+                    }
+                }
+                bound.push(address);
+            }
+            served.push(host);
+        }
+        for (host, error) in failures.into_iter().filter(|(host, _)| !served.contains(host)) {
+            if listeners.is_empty() {
+                return Err(explain(host, error));
+            }
+            tracing::warn!("{}", explain(host, error));
         }
         Ok(listeners)
     }
@@ -81,7 +98,14 @@ impl Listener {
         }
         socket.bind(&raw)?;
         if let Some(file) = address.file() {
-            fs::set_permissions(file, fs::Permissions::from_mode(settings.unix_socket_mode))?;
+            let mode = settings.unix_socket_mode;
+            // Three digits that, read as decimal, come to more than permission bits.
+            if (0o1000..=777).contains(&mode) {
+                tracing::warn!(
+                    "unix_socket_mode comes to 0{mode:o}, as in PgBouncer; if {mode} is octal, write 0{mode}"
+                );
+            }
+            fs::set_permissions(file, fs::Permissions::from_mode(mode))?;
             if let Some(name) = &settings.unix_socket_group {
                 let group =
                     nix::unistd::Group::from_name(name)?.map(|group| group.gid.as_raw()).or_else(|| name.parse().ok());
