@@ -1,6 +1,7 @@
 //! The `auth_file`: one `"name" "secret"` pair to a line.
 
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 
 use super::Credential;
@@ -9,15 +10,37 @@ use super::file::{self, FileError};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct UserList(HashMap<String, Credential>);
 
+/// Why a file could not be read to its end.
+#[derive(Debug)]
+pub struct Flaw {
+    pub error: FileError,
+    /// The same for as long as the unread part of the file is.
+    pub id: u64,
+}
+
+impl Flaw {
+    fn new(error: FileError, path: &Path, text: &[u8]) -> Self {
+        let good_lines = if let FileError::Line { line, .. } = error { line - 1 } else { 0 };
+        let unread = text.splitn(good_lines + 1, |&byte| byte == b'\n').last();
+        let mut hasher = DefaultHasher::new();
+        (path, unread).hash(&mut hasher);
+        Self { error, id: hasher.finish() }
+    }
+}
+
 impl UserList {
-    pub fn load(path: &Path) -> Result<Self, FileError> {
-        Self::parse(&file::read(path)?, path)
+    /// As in PgBouncer, the users above a flaw count, and those below it do not.
+    pub fn load(path: &Path) -> (Self, Option<Flaw>) {
+        match file::read(path) {
+            Ok(text) => Self::parse(&text, path),
+            Err(error) => (Self::default(), Some(Flaw::new(error, path, &[]))),
+        }
     }
 
     /// `path` is only for error messages. Of two lines for one user, the later counts.
-    pub fn parse(text: &[u8], path: &Path) -> Result<Self, FileError> {
+    pub fn parse(text: &[u8], path: &Path) -> (Self, Option<Flaw>) {
         let mut users = HashMap::new();
-        file::each_line(text, path, |line, _| {
+        let outcome = file::each_line(text, path, |line, number| {
             if matches!(line, [b';' | b'#', ..]) {
                 return Ok(());
             }
@@ -26,10 +49,17 @@ impl UserList {
             let (secret, _) = memchr::memchr(b'"', rest)
                 .and_then(|quote| file::quoted(rest.get(quote..)?))
                 .ok_or("expected a password in double quotes after the user name")?;
-            users.insert(file::name(name)?, Credential::parse(&secret));
+            match file::name(name) {
+                Ok(name) => _ = users.insert(name, Credential::parse(&secret)),
+                Err(problem) => tracing::warn!("{} line {number}: {problem}; it is passed over", path.display()),
+            }
             Ok(())
-        })?;
-        Ok(Self(users))
+        });
+        (Self(users), outcome.err().map(|error| Flaw::new(error, path, text)))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn get(&self, user: &str) -> Option<&Credential> {
@@ -53,7 +83,10 @@ mod tests {
     use super::*;
 
     fn parse(text: &[u8]) -> Result<UserList, String> {
-        UserList::parse(text, Path::new("users.txt")).map_err(|error| error.to_string())
+        match UserList::parse(text, Path::new("users.txt")) {
+            (users, None) => Ok(users),
+            (_, Some(flaw)) => Err(flaw.error.to_string()),
+        }
     }
 
     #[test]
@@ -67,6 +100,11 @@ mod tests {
         let users = parse(b"\"a\"\"b\" \" \"\";#\"\"\"\n\"c\" \"old\"\n\"c\" \"caf\xe9\"").unwrap();
         assert_eq!(users.get("a\"b").unwrap().password().unwrap(), b" \";#\"");
         assert_eq!(users.get("c").unwrap().password().unwrap(), b"caf\xe9");
+    }
+
+    #[test]
+    fn a_name_in_another_encoding_spoils_only_its_own_line() {
+        assert_eq!(parse(b"\"zo\xeb\" \"one\"\n\"bob\" \"two\""), parse(b"\"bob\" \"two\""));
     }
 
     #[test]

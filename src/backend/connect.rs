@@ -79,37 +79,29 @@ impl Dialer {
         secrets: &Secrets,
         extra: Option<&Vars>,
     ) -> Result<Backend, ConnectError> {
-        let attempt = async |tls: Option<&Arc<Connector>>| {
-            let connection = self.open(endpoint, tls.map(|tls| &**tls)).await?;
-            login::log_in(connection, target, endpoint, secrets, extra).await
-        };
-        let tls = target.tls.as_ref().filter(|_| endpoint.address.ip().is_some());
+        let tls = target.tls.as_deref().filter(|_| endpoint.address.ip().is_some());
+        let authenticate = async |connection| login::authenticate(connection, target, secrets, extra).await;
         let attempts = async {
-            match target.sslmode {
-                SslMode::Allow => match attempt(None).await {
-                    Err(ConnectError::Refused(error))
-                        if error.code == sqlstate::INVALID_AUTHORIZATION && tls.is_some() =>
-                    {
-                        attempt(tls)
-                            .await
-                            .map_err(|second| if let ConnectError::NoTls = second { error.into() } else { second })
-                    }
-                    first => first,
-                },
-                SslMode::Prefer => {
-                    let (connection, _) = self.negotiate(endpoint, tls.map(|tls| &**tls)).await?;
-                    let is_secure = connection.stream.tls().is_some();
-                    match login::log_in(connection, target, endpoint, secrets, extra).await {
-                        Err(ConnectError::Refused(error))
-                            if error.code == sqlstate::INVALID_AUTHORIZATION && is_secure =>
-                        {
-                            attempt(None).await
-                        }
-                        first => first,
-                    }
+            let connection = match target.sslmode {
+                SslMode::Allow => self.open(endpoint, None).await?,
+                SslMode::Prefer => self.negotiate(endpoint, tls).await?,
+                _ => self.open(endpoint, tls).await?,
+            };
+            let is_secure = connection.stream.tls().is_some();
+            let has_other_way = match target.sslmode {
+                SslMode::Allow => tls.is_some(),
+                SslMode::Prefer => is_secure,
+                _ => false,
+            };
+            let connection = match authenticate(connection).await {
+                Err(ConnectError::Refused(first)) if first.code == sqlstate::INVALID_AUTHORIZATION && has_other_way => {
+                    let second = async { authenticate(self.open(endpoint, tls.filter(|_| !is_secure)).await?).await };
+                    second.await.map_err(|second| more_telling(first, second))?
                 }
-                _ => attempt(tls).await,
-            }
+                outcome => outcome?,
+            };
+            // A refusal from here on, such as NOLOGIN, has nothing to do with TLS.
+            login::finish(connection, target, endpoint).await
         };
         let limit = self.config.settings.server_connect_timeout;
         self.threads.within(limit, attempts).await.unwrap_or(Err(ConnectError::Unreachable("connect timeout".into())))
@@ -117,34 +109,50 @@ impl Dialer {
 
     /// With a connector, TLS is required.
     pub(super) async fn open(&self, endpoint: &Endpoint, tls: Option<&Connector>) -> Result<Connection, ConnectError> {
-        match self.negotiate(endpoint, tls).await? {
-            (connection, true) => Ok(connection),
-            (_, false) => Err(ConnectError::NoTls),
-        }
+        let connection = self.negotiate(endpoint, tls).await?;
+        if tls.is_some() && connection.stream.tls().is_none() { Err(ConnectError::NoTls) } else { Ok(connection) }
     }
 
-    /// Also says whether the server agreed to what was asked.
-    async fn negotiate(
-        &self,
-        endpoint: &Endpoint,
-        tls: Option<&Connector>,
-    ) -> Result<(Connection, bool), ConnectError> {
+    /// The connection is plain if the server declines TLS.
+    async fn negotiate(&self, endpoint: &Endpoint, tls: Option<&Connector>) -> Result<Connection, ConnectError> {
         let mut socket = Socket::connect(&endpoint.address, &self.config.settings).await?;
-        let Some(tls) = tls else { return Ok((Connection::new(Stream::Plain(socket)), true)) };
-        let mut request = BytesMut::new();
-        startup::put_ssl_request(&mut request);
-        socket.write_all(&request).await?;
-        // Exactly one byte: anything behind it came unencrypted, from whoever is on the path.
-        match socket.read_u8().await? {
-            b'S' => {
-                let name = tls.server_name(&endpoint.host).map_err(io::Error::other)?;
-                let stream = tokio_rustls::TlsConnector::from(tls.config()).connect(name, socket).await?;
-                Ok((Connection::new(Stream::Tls(Box::new(stream.into()))), true))
-            }
-            b'N' => Ok((Connection::new(Stream::Plain(socket)), false)),
-            _ => Err(ConnectError::Unreachable(
-                "connect failed: the server sent an error in reply to the request for TLS".into(),
-            )),
+        let Some(tls) = tls else { return Ok(Connection::new(Stream::Plain(socket))) };
+        let is_direct = tls.is_direct();
+        if !is_direct && !request_tls(&mut socket).await? {
+            return Ok(Connection::new(Stream::Plain(socket)));
         }
+        let name = tls.server_name(&endpoint.host).map_err(io::Error::other)?;
+        let handshake = tokio_rustls::TlsConnector::from(tls.config()).connect(name, socket).await;
+        match handshake {
+            Ok(stream) if !is_direct || stream.get_ref().1.alpn_protocol() == Some(tls::ALPN) => {
+                Ok(Connection::new(Stream::Tls(Box::new(stream.into()))))
+            }
+            // An older server takes the handshake for a bad start-up packet, and hangs up.
+            Err(error) if !is_direct || error.kind() == io::ErrorKind::InvalidData => Err(error.into()),
+            _ => Err(io::Error::other("sslnegotiation is direct, which needs PostgreSQL 17 or later with TLS").into()),
+        }
+    }
+}
+
+/// Whether the server agrees.
+async fn request_tls(socket: &mut Socket) -> io::Result<bool> {
+    let mut request = BytesMut::new();
+    startup::put_ssl_request(&mut request);
+    socket.write_all(&request).await?;
+    // Exactly one byte: anything behind it came unencrypted, from whoever is on the path.
+    match socket.read_u8().await? {
+        b'S' => Ok(true),
+        b'N' => Ok(false),
+        _ => Err(io::Error::other("the server sent an error in reply to the request for TLS")),
+    }
+}
+
+/// Of the failures with and without TLS, the one that is not just the server ruling that way out.
+fn more_telling(first: Report, second: ConnectError) -> ConnectError {
+    match second {
+        ConnectError::NoTls => first.into(),
+        // The file has this name in every language.
+        ConnectError::Refused(second) if second.message.contains("pg_hba.conf") => first.into(),
+        second => second,
     }
 }

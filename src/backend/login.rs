@@ -36,20 +36,24 @@ impl From<ScramError> for ConnectError {
     }
 }
 
-pub async fn log_in(
+/// The login as far as the server's AuthenticationOk.
+pub async fn authenticate(
     mut connection: Connection,
     target: &Target,
-    endpoint: &Endpoint,
     secrets: &Secrets,
     extra: Option<&Vars>,
-) -> Result<Backend, ConnectError> {
+) -> Result<Connection, ConnectError> {
     let fixed = [("user", target.user.as_str()), ("database", &target.dbname)].into_iter().chain(KEEPALIVES);
     let fixed = fixed.map(|(name, value)| (name.as_bytes(), value.as_bytes()));
     let mut out = BytesMut::new();
     startup::put_login(&mut out, fixed.chain(target.parameters.iter()).chain(extra.into_iter().flat_map(Vars::iter)));
     connection.send(&mut out).await?;
-    authenticate(&mut connection, target, secrets).await?;
+    prove(&mut connection, target, secrets).await?;
+    Ok(connection)
+}
 
+/// The rest of the login, in which the server may still refuse the role, the database or a setting.
+pub async fn finish(mut connection: Connection, target: &Target, endpoint: &Endpoint) -> Result<Backend, ConnectError> {
     let (mut link, mut key) = (Link::new(target.user.as_bytes()), Bytes::new());
     loop {
         let Frame { tag, body } = next(&mut connection).await?;
@@ -88,7 +92,7 @@ async fn exchange(connection: &mut Connection, out: &mut BytesMut) -> Result<Aut
         .map_err(|error| refusal(error.to_string()))
 }
 
-async fn authenticate(connection: &mut Connection, target: &Target, secrets: &Secrets) -> Result<(), ConnectError> {
+async fn prove(connection: &mut Connection, target: &Target, secrets: &Secrets) -> Result<(), ConnectError> {
     let (credential, out) = (secrets.credential.as_ref(), &mut BytesMut::new());
     let wrong_type = |method| {
         refusal(format!(

@@ -2,6 +2,7 @@
 
 use super::entries::Entry;
 use super::error::{ConfigError, Result};
+use super::ini_numbers;
 
 pub(super) fn parse<T: Entry>(mut text: &str) -> Result<T> {
     let mut entry = T::default();
@@ -17,7 +18,7 @@ pub(super) fn parse<T: Entry>(mut text: &str) -> Result<T> {
         // What looks like a bad key may be the rest of a password.
         let key = key.map_err(|error| if after_password { error.without_echo(name) } else { error })?;
         let (value, rest) = value(rest.trim_ascii_start()).map_err(|error| error.at(key.name))?;
-        key.set(&mut entry, &value)?;
+        key.set(&mut entry, &ini_numbers::entry(key.name, key.kind, &value).unwrap_or(value))?;
         after_password = key.name == "password";
         text = rest.trim_ascii_start();
     }

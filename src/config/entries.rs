@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Secret;
 use super::error::{ConfigError, Result};
 use super::key::{Key, key};
-use super::keywords::{ChannelBinding, LoadBalance, PoolMode, SslMode};
+use super::keywords::{ChannelBinding, LoadBalance, PoolMode, SslCertMode, SslMode, SslNegotiation, TlsVersion};
 use super::syntax::Plain;
 
 pub(super) trait Entry: Default + 'static {
@@ -55,10 +55,24 @@ entries! {
         sslmode: Option<SslMode>,
         /// Replaces `server_tls_ca_file`; `system` means the system's authorities.
         sslrootcert: Option<PathBuf>,
+        /// Replaces `server_tls_crl_file`.
+        sslcrl: Option<PathBuf>,
+        /// Replaces `server_tls_crl_dir`.
+        sslcrldir: Option<PathBuf>,
         /// Replaces `server_tls_cert_file`.
         sslcert: Option<PathBuf>,
         /// Replaces `server_tls_key_file`.
         sslkey: Option<PathBuf>,
+        /// `disable` shows the server no certificate, whatever is set.
+        sslcertmode: Option<SslCertMode>,
+        /// Whether the handshake names the host; by default, it does.
+        sslsni: Option<bool>,
+        /// `direct` saves a round trip, and needs PostgreSQL 17 and an `sslmode` of `require` or above.
+        sslnegotiation: Option<SslNegotiation>,
+        /// Narrows `server_tls_protocols`.
+        ssl_min_protocol_version: Option<TlsVersion>,
+        /// Narrows `server_tls_protocols`.
+        ssl_max_protocol_version: Option<TlsVersion>,
         /// As in libpq; by default, `prefer`.
         channel_binding: Option<ChannelBinding>,
         /// Sent in each backend's start-up packet.
@@ -151,6 +165,24 @@ entries! {
 impl DatabaseEntry {
     pub fn port(&self) -> u16 {
         self.port.unwrap_or(5432)
+    }
+
+    /// Whether any of its hosts is reached over TCP, and so may use TLS.
+    pub fn uses_tcp(&self) -> bool {
+        self.host.iter().any(|host| !host.starts_with(['/', '@']))
+    }
+
+    /// The rules that span several of its TLS keys.
+    pub(super) fn check_tls(&self, global_mode: SslMode) -> Result<()> {
+        let lowest = self.ssl_min_protocol_version.unwrap_or(TlsVersion::V1_2).max(TlsVersion::V1_2);
+        if self.ssl_max_protocol_version.is_some_and(|highest| highest < lowest) {
+            return Err(ConfigError::new(format!("ssl_max_protocol_version must be at least {lowest}")));
+        }
+        let is_optional = self.sslmode.unwrap_or(global_mode) < SslMode::Require;
+        if self.sslnegotiation == Some(SslNegotiation::Direct) && is_optional {
+            return Err(ConfigError::new("sslnegotiation=direct needs sslmode=require, verify-ca or verify-full"));
+        }
+        Ok(())
     }
 }
 

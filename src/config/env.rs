@@ -4,9 +4,13 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use super::error::{ConfigError, Result};
+use super::exposure::ListenChoice;
 use super::{Config, settings};
 
 const PREFIX: &str = "LOCKKEEPER_";
+
+/// Overrides nothing: it stands in for the built-in `listen_addr`, which suits no container.
+pub(super) const DEFAULT_LISTEN_ADDR: &str = "LOCKKEEPER_DEFAULT_LISTEN_ADDR";
 
 pub(super) type Environment = BTreeMap<OsString, OsString>;
 
@@ -15,7 +19,12 @@ pub(super) fn apply(config: &mut Config, environment: &Environment) -> Result<()
         let name = name.to_string_lossy();
         let Some(key) = name.strip_prefix(PREFIX).map(str::to_ascii_lowercase) else { continue };
         let value = value.to_str().ok_or_else(|| ConfigError::new("the value is not UTF-8").at(&name))?;
-        if settings::names().any(|known| known == key) || !is_service_variable(&key, value) {
+        if name == DEFAULT_LISTEN_ADDR {
+            if config.listen_choice == ListenChoice::BuiltIn {
+                config.assign("listen_addr", value).map_err(|error| error.at(&name))?;
+                config.listen_choice = ListenChoice::Packager;
+            }
+        } else if settings::names().any(|known| known == key) || !is_service_variable(&key, value) {
             config.assign(&key, value).map_err(|error| error.at(&name))?;
         }
     }

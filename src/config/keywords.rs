@@ -8,7 +8,7 @@ use super::syntax::{Kind, Plain, Syntax};
 macro_rules! keywords {
     ($($(#[$meta:meta])* $name:ident { $($variant:ident $(($number:literal))? = $word:literal),+ $(,)? })+) => {$(
         $(#[$meta])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum $name { $($variant $(= $number)?),+ }
 
         impl $name {
@@ -54,11 +54,20 @@ keywords! {
         Any = "any", Trust = "trust", Plain = "plain", Md5 = "md5", Scram = "scram-sha-256", Cert = "cert", Hba = "hba",
     }
 
-    /// Whether TLS is used and how far the other side's certificate is checked.
+    /// Whether TLS is used and how far the other side's certificate is checked, from the laxest to the strictest.
     SslMode {
         Disable = "disable", Allow = "allow", Prefer = "prefer", Require = "require",
         VerifyCa = "verify-ca", VerifyFull = "verify-full",
     }
+
+    /// Whether a server is shown our certificate if it asks.
+    SslCertMode { Disable = "disable", Allow = "allow" }
+
+    /// Whether a server is asked for TLS before the handshake begins.
+    SslNegotiation { Postgres = "postgres", Direct = "direct" }
+
+    /// A version of TLS, as libpq spells it.
+    TlsVersion { V1_0 = "TLSv1", V1_1 = "TLSv1.1", V1_2 = "TLSv1.2", V1_3 = "TLSv1.3" }
 
     /// Whether a SCRAM login to the server is tied to its TLS certificate.
     ChannelBinding { Disable = "disable", Prefer = "prefer", Require = "require" }

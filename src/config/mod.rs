@@ -7,9 +7,12 @@ mod conninfo;
 mod entries;
 mod env;
 mod error;
+mod exposure;
 mod ini;
+mod ini_numbers;
 mod key;
 mod keywords;
+mod libpq;
 mod limits;
 mod reference;
 mod secret;
@@ -23,14 +26,16 @@ mod toml;
 mod url;
 mod url_mode;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 pub use entries::{DatabaseEntry, PeerEntry, UserEntry};
 pub use error::ConfigError;
 use error::Result;
+use exposure::ListenChoice;
 pub use keywords::{
-    AuthType, ChannelBinding, LoadBalance, LockDetection, LogFormat, PoolMode, SslMode, SyslogFacility,
+    AuthType, ChannelBinding, LoadBalance, LockDetection, LogFormat, PoolMode, SslCertMode, SslMode, SslNegotiation,
+    SyslogFacility, TlsVersion,
 };
 pub use limits::Limits;
 pub use reference::reference;
@@ -57,6 +62,19 @@ pub struct Config {
     /// The values given to keys that have no effect, kept for `SHOW CONFIG`.
     no_effect: BTreeMap<&'static str, String>,
     from_url: bool,
+    /// For each database that came from a URL, the parameters that it was given.
+    url_parameters: BTreeMap<String, BTreeSet<String>>,
+    listen_choice: ListenChoice,
+    /// `None` until the start. `SET` and `RELOAD` pass it on, so that a file caught half written can be told.
+    pub auth_file_seen: Option<AuthFileSeen>,
+}
+
+/// What `auth_file` was like when it was last read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct AuthFileSeen {
+    pub had_users: bool,
+    /// Identifies a fault that was put up with.
+    pub flaw: Option<u64>,
 }
 
 /// One row of `SHOW CONFIG`.
@@ -123,6 +141,9 @@ impl Config {
 
     /// Restores the running value of each setting that needs a restart, and names those that differed.
     fn keep_fixed(&mut self, running: &Config) -> Vec<&'static str> {
+        if self.settings.listen_addr != running.settings.listen_addr {
+            self.listen_choice = running.listen_choice;
+        }
         let mut kept = Vec::new();
         for setting in settings::all().filter(|setting| !setting.reloadable) {
             if (setting.show)(&self.settings) != (setting.show)(&running.settings) {
@@ -135,11 +156,23 @@ impl Config {
 
     /// Sets one global setting. Every source goes through here.
     fn assign(&mut self, key: &str, value: &str) -> Result<()> {
+        let known = settings::find(key);
+        let in_ini = known.filter(|_| self.dialect == Dialect::Ini);
+        let respelled = in_ini.and_then(|setting| ini_numbers::setting(key, setting.key.kind, value));
+        let value = respelled.as_deref().unwrap_or(value);
+        if key == "listen_addr" {
+            self.listen_choice = ListenChoice::Operator;
+        }
         if let Some(reason) = refusal(key, value) {
             return Err(ConfigError::new(reason));
         }
-        if let Some(setting) = settings::find(key) {
-            return setting.key.set(&mut self.settings, value);
+        if let Some(setting) = known {
+            setting.key.set(&mut self.settings, value)?;
+            // PgBouncer takes 777 for a decimal number. Elsewhere it can only be a slip.
+            if self.dialect == Dialect::Native && self.settings.unix_socket_mode > 0o777 {
+                return Err(ConfigError::invalid(key, value, &setting.key.kind.to_string()));
+            }
+            return Ok(());
         }
         let setting =
             settings::find_no_effect(key).ok_or_else(|| ConfigError::unknown("setting", key, settings::names()))?;
@@ -169,7 +202,13 @@ impl Config {
 
     /// The rules that span several settings.
     fn check(&self) -> Result<()> {
-        if self.from_url { url_mode::check(self) } else { Ok(()) }
+        for entry in self.databases.values() {
+            entry.check_tls(self.settings.server_tls_sslmode)?;
+        }
+        if self.from_url {
+            url_mode::check(self)?;
+        }
+        exposure::check(self)
     }
 }
 

@@ -20,7 +20,7 @@ settings! {
         listen_backlog: usize = "4096", ini "128" => restart;
         /// Where the Unix socket goes; a leading `@` means the abstract namespace, and empty means no socket.
         unix_socket_dir: Option<PathBuf> = "", ini "/tmp" => restart;
-        /// Permissions of the Unix socket.
+        /// Permissions of the Unix socket; octal needs its leading 0.
         unix_socket_mode: u32 as FileMode = "0777" => restart;
         /// The group that owns the Unix socket.
         unix_socket_group: Option<String> = "" => restart;
@@ -177,6 +177,10 @@ settings! {
         client_tls_key_file: Option<PathBuf> = "" => reload;
         /// The authorities that sign clients' certificates.
         client_tls_ca_file: Option<PathBuf> = "" => reload;
+        /// A file of those authorities' revocation lists.
+        client_tls_crl_file: Option<PathBuf> = "" => reload;
+        /// A directory of such files.
+        client_tls_crl_dir: Option<PathBuf> = "" => reload;
         /// The TLS versions allowed.
         client_tls_protocols: String = "secure" => reload;
         /// The cipher suites allowed in TLS 1.2.
@@ -194,8 +198,12 @@ settings! {
         server_tls_cert_file: Option<PathBuf> = "" => reload;
         /// Its private key.
         server_tls_key_file: Option<PathBuf> = "" => reload;
-        /// The authorities that sign servers' certificates.
+        /// The authorities that sign servers' certificates; for `verify-full`, the system's by default.
         server_tls_ca_file: Option<PathBuf> = "" => reload;
+        /// A file of those authorities' revocation lists.
+        server_tls_crl_file: Option<PathBuf> = "" => reload;
+        /// A directory of such files.
+        server_tls_crl_dir: Option<PathBuf> = "" => reload;
         /// The TLS versions allowed.
         server_tls_protocols: String = "secure" => reload;
         /// The cipher suites allowed in TLS 1.2.

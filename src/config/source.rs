@@ -6,7 +6,8 @@ use std::str::FromStr;
 
 use super::env::{self, Environment};
 use super::error::{ConfigError, Result};
-use super::{AuthType, Config, Secret, ini, toml, url_mode};
+use super::exposure::ListenChoice;
+use super::{AuthType, Config, Secret, ini, libpq, toml, url_mode};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Origin {
@@ -15,10 +16,8 @@ pub enum Origin {
 }
 
 impl Origin {
-    /// Anything that may hold a password counts as a URL, since errors print a file's name.
     pub fn from_argument(argument: &OsStr) -> Self {
-        let text = argument.to_string_lossy();
-        if ["://", "password="].iter().any(|mark| text.contains(mark)) || (text.contains(':') && text.contains('@')) {
+        if argument.to_string_lossy().contains("://") {
             Self::Url(Secret::new(argument.as_encoded_bytes()))
         } else {
             Self::File(argument.into())
@@ -41,7 +40,8 @@ impl FromStr for Listen {
             let (addr, port) = text.rsplit_once(':')?;
             let bracketed = addr.strip_prefix('[').and_then(|addr| addr.strip_suffix(']'));
             let addr = bracketed.or((!addr.contains(':')).then_some(addr)).filter(|addr| !addr.is_empty())?;
-            Some(Self { addr: addr.to_owned(), port: port.parse().ok()? })
+            let is_address = addr.chars().all(|c| c.is_alphanumeric() || ".-_*:%".contains(c));
+            Some(Self { addr: addr.to_owned(), port: port.parse().ok()? }).filter(|_| is_address)
         };
         parse().ok_or("expected ADDR:PORT, such as 127.0.0.1:6432 or [::1]:6432")
     }
@@ -72,6 +72,7 @@ impl Source {
     pub fn reload(&self, running: &Config) -> Result<(Config, Vec<&'static str>)> {
         let origin = running.settings.conffile.clone().map_or_else(|| self.origin.clone(), Origin::File);
         let mut config = Self { origin, overrides: self.overrides.clone() }.load()?;
+        config.auth_file_seen = running.auth_file_seen;
         let kept = config.keep_fixed(running);
         config.check()?;
         Ok((config, kept))
@@ -87,10 +88,12 @@ impl Source {
             }
         };
         env::apply(&mut config, environment)?;
+        libpq::apply(&mut config, environment)?;
 
         let (settings, flags) = (&mut config.settings, self.overrides.clone());
         if let Some(Listen { addr, port }) = flags.listen {
             (settings.listen_addr, settings.listen_port) = (vec![addr], port);
+            config.listen_choice = ListenChoice::Operator;
         }
         settings.auth_type = flags.auth_type.unwrap_or(settings.auth_type);
         settings.user = flags.user.or(settings.user.take());
@@ -101,6 +104,15 @@ impl Source {
 }
 
 fn load_file(path: &Path) -> Result<Config> {
+    // What is no file, and is not named like one, may be a connection string or a stray password.
+    let is_plain = path.to_string_lossy().chars().all(|c| c.is_alphanumeric() || "/.-_~".contains(c));
+    let is_named_like_one = is_plain && path.extension().is_some_and(|end| end == "ini" || end == "toml");
+    if let (Err(error), false) = (path.metadata(), is_named_like_one) {
+        return Err(ConfigError::new(format!(
+            "the configuration is neither a postgres:// URL nor a file that can be read: {error}; \
+             it is not repeated here, since it may hold a password"
+        )));
+    }
     let bytes = read(path)?;
     let is_ini = match path.extension().and_then(OsStr::to_str) {
         Some("ini") => true,

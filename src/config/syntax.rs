@@ -8,13 +8,14 @@ use std::time::Duration;
 use super::Secret;
 
 /// About 68 years. Anything up to this can be added to an `Instant` without overflow.
-const MAX_SECONDS: f64 = i32::MAX as f64;
+pub(super) const MAX_SECONDS: f64 = i32::MAX as f64;
 
 /// The shape of a value. Displayed, it completes the words "expected ...".
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Flag,
     Number(&'static str),
+    Seconds,
     Keyword(&'static [&'static str]),
     Address,
     Text,
@@ -27,6 +28,7 @@ impl fmt::Display for Kind {
         match self {
             Self::Flag => f.write_str("true or false (1 or 0)"),
             Self::Number(what) => f.write_str(what),
+            Self::Seconds => f.write_str("a number of seconds, 0 or more"),
             Self::Keyword(words) => write!(f, "one of {}", words.join(", ")),
             Self::Address => f.write_str("an IP address and port, such as 127.0.0.1:9432"),
             Self::Text => f.write_str("a string"),
@@ -75,7 +77,7 @@ syntax! {
     Plain: usize, Kind::Number("a whole number, 0 or more"),
         |text| text.parse().ok().filter(|count| *count <= usize::MAX >> 8), usize::to_string;
     Plain: u16, Kind::Number("a whole number up to 65535"), |text| text.parse().ok(), u16::to_string;
-    Plain: Duration, Kind::Number("a number of seconds, 0 or more"),
+    Plain: Duration, Kind::Seconds,
         |text| time(text, 1.0), |time| time.as_secs_f64().to_string();
     Plain: SocketAddr, Kind::Address, |text| text.parse().ok(), SocketAddr::to_string;
     Plain: String, Kind::Text, |text| Some(text.to_owned()), String::clone;
@@ -124,5 +126,5 @@ fn time(text: &str, units_per_second: f64) -> Option<Duration> {
 
 fn mode(text: &str) -> Option<u32> {
     let radix = if text.starts_with('0') { 8 } else { 10 };
-    u32::from_str_radix(text, radix).ok().filter(|mode| *mode <= 0o777)
+    u32::from_str_radix(text, radix).ok().filter(|mode| *mode <= 0o7777)
 }

@@ -60,7 +60,12 @@ impl File<'_> {
         match section {
             "databases" => {
                 let base = match table.get("url") {
-                    Some(url) => self.at(url, self.url(url.get_ref()))?,
+                    Some(url) => {
+                        let Url { entry, mut given, .. } = self.at(url, self.url(url.get_ref()))?;
+                        given.extend(table.keys().map(|key| key.get_ref().to_string()));
+                        config.url_parameters.insert(name.to_owned(), given);
+                        entry
+                    }
                     None => DatabaseEntry::default(),
                 };
                 let entry = self.fill(base, table, Some("url"))?;
@@ -74,16 +79,17 @@ impl File<'_> {
         }
     }
 
-    fn url(&self, value: &DeValue) -> Result<DatabaseEntry> {
-        let Url { mut entry, settings } = Url::parse(&self.text("url", Kind::Text, value)?)?;
-        if let Some((setting, _)) = settings.first() {
+    fn url(&self, value: &DeValue) -> Result<Url> {
+        let mut url = Url::parse(&self.text("url", Kind::Text, value)?)?;
+        if let Some((setting, _)) = url.settings.first() {
             let advice = format!("a parameter of this URL applies to all databases; set {setting} at the top instead");
             return Err(ConfigError::new(advice));
         }
-        for path in [&mut entry.sslrootcert, &mut entry.sslcert, &mut entry.sslkey].into_iter().flatten() {
+        let DatabaseEntry { sslrootcert, sslcrl, sslcrldir, sslcert, sslkey, .. } = &mut url.entry;
+        for path in [sslrootcert, sslcrl, sslcrldir, sslcert, sslkey].into_iter().flatten() {
             *path = self.resolve(&path.to_string_lossy()).into();
         }
-        Ok(entry)
+        Ok(url)
     }
 
     fn fill<T: Entry>(&self, mut entry: T, table: &DeTable, skip: Option<&str>) -> Result<T> {
@@ -108,10 +114,10 @@ impl File<'_> {
             (Kind::Path, DeValue::String(path)) => Some(self.resolve(path)),
             (_, DeValue::String(text)) => Some(text.to_string()),
             (Kind::Flag, DeValue::Boolean(on)) => Some(on.to_string()),
-            (Kind::Flag | Kind::Number(_), DeValue::Integer(number)) => {
+            (Kind::Flag | Kind::Number(_) | Kind::Seconds, DeValue::Integer(number)) => {
                 i64::from_str_radix(number.as_str(), number.radix()).ok().map(|number| number.to_string())
             }
-            (Kind::Number(_), DeValue::Float(number)) => Some(number.as_str().to_owned()),
+            (Kind::Number(_) | Kind::Seconds, DeValue::Float(number)) => Some(number.as_str().to_owned()),
             (Kind::List, DeValue::Array(items)) => {
                 // A comma would split one user name into two.
                 let items = items.iter().map(|item| item.get_ref().as_str().filter(|item| !item.contains(',')));

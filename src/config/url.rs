@@ -2,7 +2,7 @@
 //!
 //! In a malformed URL any part may be a piece of the password, so errors repeat no value.
 
-use std::path::Path;
+use std::collections::BTreeSet;
 
 use percent_encoding::percent_decode_str;
 
@@ -19,10 +19,17 @@ const ENTRY_PARAMETERS: &[&str] = &[
     "host",
     "options",
     "port",
+    "ssl_max_protocol_version",
+    "ssl_min_protocol_version",
     "sslcert",
+    "sslcertmode",
+    "sslcrl",
+    "sslcrldir",
     "sslkey",
     "sslmode",
+    "sslnegotiation",
     "sslrootcert",
+    "sslsni",
     "user",
 ];
 
@@ -39,21 +46,20 @@ const GLOBAL_PARAMETERS: &[(&str, &str)] = &[
 /// Parameters that are accepted with the values that ask for what lockkeeper does anyway.
 const SATISFIED_PARAMETERS: &[(&str, &[&str])] = &[
     ("gssencmode", &["disable", "prefer"]),
-    ("ssl_max_protocol_version", &["TLSv1.3"]),
-    ("ssl_min_protocol_version", &["TLSv1", "TLSv1.1", "TLSv1.2"]),
-    ("sslcertmode", &["allow"]),
-    ("sslcompression", &["0"]),
-    ("sslnegotiation", &["postgres"]),
-    ("sslsni", &["1"]),
+    // No server since PostgreSQL 14 compresses, whatever it is asked.
+    ("sslcompression", &["0", "1"]),
     ("target_session_attrs", &["any"]),
 ];
 
 const ENCODING_ADVICE: &str = "percent-encode any / ? @ or % in the user name and password";
 
+#[derive(Default)]
 pub(super) struct Url {
     pub entry: DatabaseEntry,
     /// Global settings that the parameters ask for.
     pub settings: Vec<(&'static str, String)>,
+    /// The parameters that it has, which libpq's variables then do not set.
+    pub given: BTreeSet<String>,
 }
 
 impl Url {
@@ -71,22 +77,22 @@ impl Url {
 
         // libpq keeps to the first host that works.
         let entry = DatabaseEntry { load_balance_hosts: Some(LoadBalance::Disable), ..DatabaseEntry::default() };
-        let mut url = Self { entry, settings: Vec::new() };
+        let mut url = Self { entry, ..Self::default() };
         for (name, value) in [("user", user), ("password", password), ("dbname", dbname)] {
             url.parameter(name, value)?;
         }
         url.hosts(hosts)?;
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        for (pair, number) in query.split('&').filter(|pair| !pair.is_empty()).zip(1..) {
             let no_value = || ConfigError::new(format!("a parameter of the URL has no value; {ENCODING_ADVICE}"));
             let (name, value) = pair.split_once('=').ok_or_else(no_value)?;
-            let may_be_secret = query.contains('@') || query.contains("password=");
-            url.parameter(name, value).map_err(|error| if may_be_secret { error.without_echo(name) } else { error })?;
+            url.parameter(name, value).map_err(|error| error.at(format_args!("parameter {number} of the URL")))?;
+            url.given.insert(name.to_owned());
         }
-        url.settle_sslmode()?;
         Ok(url)
     }
 
     fn hosts(&mut self, list: &str) -> Result<()> {
+        check_no_password(list)?;
         let mut ports = Vec::new();
         for item in list.split(',').filter(|item| !item.is_empty()) {
             let (host, port) = match item.strip_prefix('[') {
@@ -119,36 +125,39 @@ impl Url {
             self.entry.password = Some(decode(encoded)?).filter(|bytes| !bytes.is_empty()).map(Secret::new);
             return Ok(());
         }
-        let value = decode_text(encoded)?;
-        match (name, value.as_str()) {
+        if name != "options" {
+            check_no_password(encoded)?;
+        }
+        self.set(name, &decode_text(encoded)?)
+    }
+
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        match (name, value) {
             ("port", ports) => self.port(&ports.split(',').collect::<Vec<_>>())?,
             ("ssl", "true") => self.entry.sslmode = Some(SslMode::Require),
             ("load_balance_hosts", "disable") => self.entry.load_balance_hosts = Some(LoadBalance::Disable),
             ("load_balance_hosts", "random") => self.entry.load_balance_hosts = Some(LoadBalance::RoundRobin),
-            ("ssl_min_protocol_version", "TLSv1.3") => self.settings.push(("server_tls_protocols", "tlsv1.3".into())),
-            ("fallback_application_name", _) => _ = self.entry.application_name.get_or_insert(value),
+            ("fallback_application_name", _) => _ = self.entry.application_name.get_or_insert(value.to_owned()),
             _ if ENTRY_PARAMETERS.contains(&name) => {
-                DatabaseEntry::key(name)?.set(&mut self.entry, &value).map_err(|error| error.without_echo(&value))?;
+                DatabaseEntry::key(name)?.set(&mut self.entry, value).map_err(|error| error.without_echo(value))?;
             }
             _ => match GLOBAL_PARAMETERS.iter().find(|(known, _)| *known == name) {
-                Some((_, setting)) => self.settings.push((setting, value)),
-                None => check_satisfied(name, &value)?,
+                Some((_, setting)) => self.settings.push((setting, value.to_owned())),
+                None => check_satisfied(name, value)?,
             },
         }
         Ok(())
     }
+}
 
-    /// In libpq, naming the authorities makes the check stricter than `sslmode` alone says.
-    fn settle_sslmode(&mut self) -> Result<()> {
-        let Some(authorities) = &self.entry.sslrootcert else { return Ok(()) };
-        self.entry.sslmode = match (authorities == Path::new("system"), self.entry.sslmode) {
-            (true, None | Some(SslMode::VerifyFull)) => Some(SslMode::VerifyFull),
-            (true, _) => return Err(ConfigError::new("sslrootcert=system needs sslmode=verify-full")),
-            (false, Some(SslMode::Require)) => Some(SslMode::VerifyCa),
-            (false, mode) => mode,
-        };
-        Ok(())
+/// After a wrong separator, a password would end up in a host, database or file name, and those are logged.
+fn check_no_password(part: &str) -> Result<()> {
+    let part = part.to_ascii_lowercase().replace(' ', "");
+    if ["password=", "passwd=", "pass=", "pwd="].iter().any(|mark| part.contains(mark)) {
+        let advice = "write postgres://USER:PASSWORD@HOST/DB?NAME=VALUE&NAME=VALUE";
+        return Err(ConfigError::new(format!("a password seems to have run into another part of the URL; {advice}")));
     }
+    Ok(())
 }
 
 fn check_satisfied(name: &str, value: &str) -> Result<()> {
@@ -159,7 +168,7 @@ fn check_satisfied(name: &str, value: &str) -> Result<()> {
             let known = (ENTRY_PARAMETERS.iter().copied())
                 .chain(GLOBAL_PARAMETERS.iter().map(|(name, _)| *name))
                 .chain(SATISFIED_PARAMETERS.iter().map(|(name, _)| *name));
-            Err(ConfigError::unknown("or unsupported URL parameter", name, known))
+            Err(ConfigError::unknown("or unsupported parameter", name, known).without_echo(name))
         }
     }
 }

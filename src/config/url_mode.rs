@@ -1,6 +1,6 @@
 //! A whole configuration from one URL: one database and one user, who logs in as to the server itself.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::Ipv6Addr;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -12,7 +12,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 
 /// `system_user` stands in for a missing user name, as in libpq.
 pub(super) fn parse(url: &str, system_user: Option<&str>) -> Result<Config> {
-    let Url { mut entry, settings } = Url::parse(url)?;
+    let Url { mut entry, settings, given } = Url::parse(url)?;
     let user = entry.user.as_deref().or(system_user);
     let user = user.ok_or_else(|| ConfigError::new("the URL names no user; write postgres://USER:PASSWORD@HOST/DB"))?;
     let user = user.to_owned();
@@ -25,28 +25,19 @@ pub(super) fn parse(url: &str, system_user: Option<&str>) -> Result<Config> {
     }
     config.users.insert(user, UserEntry { password: entry.password.clone(), ..UserEntry::default() });
     config.add_database(&name, entry)?;
+    config.url_parameters.insert(name, given);
     Ok(config)
 }
 
-/// Every client gets the URL's credentials, so an open door must be asked for and must be local.
+/// Every client gets the URL's credentials, so an open door must be asked for.
 pub(super) fn check(config: &Config) -> Result<()> {
-    let settings = &config.settings;
-    if !matches!(settings.auth_type, AuthType::Trust | AuthType::Any) {
-        if config.users.values().any(|user| user.password.is_none()) {
-            return Err(ConfigError::new(
-                "the URL has no password for clients to log in with; add one, or pass --auth trust to ask for none",
-            ));
-        }
-        return Ok(());
+    let is_open = matches!(config.settings.auth_type, AuthType::Trust | AuthType::Any);
+    if !is_open && config.users.values().any(|user| user.password.is_none()) {
+        return Err(ConfigError::new(
+            "the URL has no password for clients to log in with; add one, or pass --auth trust to ask for none",
+        ));
     }
-    let is_loopback = |addr: &str| addr == "localhost" || addr.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-    match settings.listen_addr.iter().find(|addr| !is_loopback(addr)) {
-        Some(addr) => Err(ConfigError::new(format!(
-            "--auth {} on {addr} would open the database to the network; listen on 127.0.0.1, or use a password",
-            settings.auth_type
-        ))),
-        None => Ok(()),
-    }
+    Ok(())
 }
 
 impl Config {

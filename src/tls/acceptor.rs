@@ -6,7 +6,7 @@ use rustls::ServerConfig;
 use rustls::server::NoServerSessionStorage;
 use rustls::sign::SingleCertAndKey;
 
-use super::chain::Roots;
+use super::chain::Trust;
 use super::options::Side;
 use super::policy::Policy;
 use super::verifier::ClientVerifier;
@@ -40,14 +40,17 @@ impl Acceptor {
             .with_protocol_versions(&versions)
             .map_err(|error| side.error("tls_protocols", error))?;
         let builder = match (client_certs, &options.ca_file) {
+            (_, None) if options.crl_file.is_some() || options.crl_dir.is_some() => {
+                return Err(side.error("tls_ca_file", "must be set along with revocation lists"));
+            }
             (ClientCerts::NotAsked, _) | (ClientCerts::Optional, None) => builder.with_no_client_auth(),
             // Defaulting to the system's roots would let any public CA name our users.
             (ClientCerts::Required, None) => {
                 return Err(side.error("tls_ca_file", "must be set for client certificates to be verified"));
             }
             (_, Some(path)) => {
-                let roots = Roots(files::roots(Some(path), side)?);
-                builder.with_client_cert_verifier(Arc::new(ClientVerifier::new(roots, client_certs)))
+                let trust = Trust::new(files::roots(Some(path), side)?, files::revocation_lists(options, side)?);
+                builder.with_client_cert_verifier(Arc::new(ClientVerifier::new(trust, client_certs)))
             }
         };
 

@@ -1,217 +1,209 @@
-//! The parts of an X.509 certificate that we act on, in any version: webpki reads only version 3.
+//! What an X.509 certificate says and allows, by the rules that OpenSSL gives libpq and PostgreSQL.
 
-use ring::digest;
-use rustls::pki_types::{SignatureVerificationAlgorithm, UnixTime};
+use aws_lc_rs::digest;
+use rustls::CertificateError;
+use rustls::pki_types::UnixTime;
+use x509_parser::asn1_rs::{BmpString, Tag};
+use x509_parser::prelude::{
+    DistributionPointName, FromDer, GeneralName, KeyUsage, ParsedExtension, SubjectPublicKeyInfo, X509Certificate,
+    X509Extension, X509Version,
+};
 
-use super::der::{BIT_STRING, BOOLEAN, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, SET};
+use super::describe::refusal;
+use super::signature::{self, Method};
 
-const VERSION_TAG: u8 = 0xa0;
-const UNIQUE_ID_TAGS: [u8; 2] = [0x81, 0x82];
-const EXTENSIONS_TAG: u8 = 0xa3;
-const DNS_NAME_TAG: u8 = 0x82;
-const IP_ADDRESS_TAG: u8 = 0x87;
-
-const COMMON_NAME: &[u8] = &[0x55, 4, 3];
-const KEY_USAGE: &[u8] = &[0x55, 29, 15];
-const SUBJECT_ALT_NAME: &[u8] = &[0x55, 29, 17];
-const BASIC_CONSTRAINTS: &[u8] = &[0x55, 29, 19];
-const NAME_CONSTRAINTS: &[u8] = &[0x55, 29, 30];
-const EXTENDED_KEY_USAGE: &[u8] = &[0x55, 29, 37];
-const KEY_CERT_SIGN: u8 = 0x04;
-
-/// The arcs under which the RSA, ECDSA and SHA-2 algorithms are numbered.
-const RSA_ARC: &[u8] = &[0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 1];
-const ECDSA_ARC: &[u8] = &[0x2a, 0x86, 0x48, 0xce, 0x3d, 4];
-const SHA2_ARC: &[u8] = &[0x60, 0x86, 0x48, 1, 0x65, 3, 4, 2];
-
-pub struct Certificate<'a> {
-    pub is_v1: bool,
-    pub issuer: &'a [u8],
-    pub subject: &'a [u8],
-    pub not_before: UnixTime,
-    pub not_after: UnixTime,
-    pub public_key_info: &'a [u8],
-    pub extensions: Extensions<'a>,
-    key_algorithm: &'a [u8],
-    key: &'a [u8],
-    signed: &'a [u8],
-    signature_algorithm: &'a [u8],
-    signature: &'a [u8],
+/// The first parsed extension of a certificate that fits a pattern.
+macro_rules! extension {
+    ($certificate:expr, $pattern:pat => $value:expr) => {
+        $certificate.0.extensions().iter().find_map(|extension| match extension.parsed_extension() {
+            $pattern => Some($value),
+            _ => None,
+        })
+    };
 }
 
-#[derive(Default)]
-pub struct Extensions<'a> {
-    /// `None` if the certificate does not say.
-    pub is_ca: Option<bool>,
-    pub max_intermediates: Option<u8>,
-    pub may_not_sign_certificates: bool,
-    /// `None` allows every purpose.
-    pub purposes: Option<Vec<&'a [u8]>>,
-    pub dns_names: Vec<&'a [u8]>,
-    pub ip_addresses: Vec<&'a [u8]>,
-    pub constrains_names: bool,
-    pub has_unknown_critical: bool,
+/// The end of the connection that a certificate stands for.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Server,
+    Client,
 }
+
+pub struct Certificate<'a>(X509Certificate<'a>);
 
 impl<'a> Certificate<'a> {
-    pub fn parse(der: &'a [u8]) -> Option<Self> {
-        let mut input = Reader(der);
-        let mut outer = input.enter(SEQUENCE)?;
-        let signed = outer.whole(SEQUENCE)?;
-        let signature_algorithm = outer.take(SEQUENCE)?;
-        let signature = outer.bytes()?;
-
-        let mut body = Reader(signed).enter(SEQUENCE)?;
-        let is_v1 = body.take(VERSION_TAG).is_none();
-        body.take(INTEGER)?;
-        body.take(SEQUENCE).filter(|&signed_algorithm| signed_algorithm == signature_algorithm)?;
-        let issuer = body.take(SEQUENCE)?;
-        let mut validity = body.enter(SEQUENCE)?;
-        let (not_before, not_after) = (validity.time()?, validity.time()?);
-        let subject = body.take(SEQUENCE)?;
-        let public_key_info = body.whole(SEQUENCE)?;
-        let mut key_info = Reader(public_key_info).enter(SEQUENCE)?;
-        let (key_algorithm, key) = (key_info.take(SEQUENCE)?, key_info.bytes()?);
-        for tag in UNIQUE_ID_TAGS {
-            body.take(tag);
+    pub fn parse(der: &'a [u8]) -> Result<Self, CertificateError> {
+        match X509Certificate::from_der(der) {
+            Ok(([], certificate)) => Ok(Self(certificate)),
+            _ => Err(CertificateError::BadEncoding),
         }
-        let extensions = match body.enter(EXTENSIONS_TAG) {
-            Some(_) if is_v1 => return None,
-            Some(mut list) => Extensions::parse(list.enter(SEQUENCE)?)?,
-            None => Extensions::default(),
-        };
-        (input.is_empty() && outer.is_empty() && body.is_empty()).then_some(Self {
-            is_v1,
-            issuer,
-            subject,
-            not_before,
-            not_after,
-            public_key_info,
-            extensions,
-            key_algorithm,
-            key,
-            signed,
-            signature_algorithm,
-            signature,
-        })
+    }
+
+    pub fn der(&self) -> &'a [u8] {
+        self.0.as_raw()
+    }
+
+    pub fn subject(&self) -> &'a [u8] {
+        self.0.tbs_certificate.subject.as_raw()
+    }
+
+    pub fn issuer(&self) -> &'a [u8] {
+        self.0.tbs_certificate.issuer.as_raw()
+    }
+
+    pub fn serial(&self) -> &'a [u8] {
+        self.0.tbs_certificate.raw_serial()
+    }
+
+    pub fn key(&self) -> &SubjectPublicKeyInfo<'a> {
+        &self.0.tbs_certificate.subject_pki
     }
 
     /// The subject's first common name, which is the one that PostgreSQL uses.
     pub fn common_name(&self) -> Option<String> {
-        let mut subject = Reader(self.subject);
-        loop {
-            let mut attributes = subject.enter(SET)?;
-            while let Some(mut attribute) = attributes.enter(SEQUENCE) {
-                if attribute.take(OID)? == COMMON_NAME {
-                    // A NUL could make a name pass for a shorter one.
-                    return text(attribute.any()?).filter(|name| !name.contains('\0'));
-                }
-            }
+        let attribute = self.0.subject().iter_common_name().next()?;
+        let value = attribute.attr_value();
+        let name = match value.tag() {
+            Tag::T61String => value.data.iter().copied().map(char::from).collect(),
+            Tag::BmpString => BmpString::try_from(value.clone()).ok()?.string(),
+            _ => attribute.as_str().ok()?.to_owned(),
+        };
+        // A NUL could make a name pass for a shorter one.
+        Some(name).filter(|name| !name.contains('\0'))
+    }
+
+    pub fn alternative_names(&self) -> &[GeneralName<'a>] {
+        extension!(self, ParsedExtension::SubjectAlternativeName(names) => &names.general_names[..]).unwrap_or_default()
+    }
+
+    /// Where it says that its revocation lists are published.
+    pub fn distribution_points(&self) -> impl Iterator<Item = &DistributionPointName<'a>> {
+        let points = extension!(self, ParsedExtension::CRLDistributionPoints(list) => &list.points);
+        points.into_iter().flatten().filter_map(|point| point.distribution_point.as_ref())
+    }
+
+    pub fn is_ca(&self) -> bool {
+        self.0.is_ca()
+    }
+
+    pub fn constrains_names(&self) -> bool {
+        extension!(self, ParsedExtension::NameConstraints(_) => ()).is_some()
+    }
+
+    pub fn may_sign_revocation_lists(&self) -> bool {
+        self.key_usage().is_none_or(KeyUsage::crl_sign)
+    }
+
+    /// Whether it is a root. Its signature is not checked, since that proves nothing.
+    pub fn is_self_signed(&self) -> bool {
+        let own = extension!(self, ParsedExtension::SubjectKeyIdentifier(id) => id);
+        let signer = extension!(self, ParsedExtension::AuthorityKeyIdentifier(id) => id.key_identifier.as_ref());
+        self.subject() == self.issuer() && own.zip(signer.flatten()).is_none_or(|(own, signer)| own == signer)
+    }
+
+    pub fn check_signed_by(&self, issuer: &Certificate<'_>) -> Result<(), CertificateError> {
+        let X509Certificate { tbs_certificate: body, signature_algorithm, signature_value, .. } = &self.0;
+        if body.signature != *signature_algorithm || signature_value.unused_bits != 0 {
+            return Err(CertificateError::BadEncoding);
+        }
+        Method::named(signature_algorithm)?.verify(issuer.key(), body.as_ref(), &signature_value.data)
+    }
+
+    /// Whether it may be the certificate of the peer itself.
+    pub fn check_leaf(&self, purpose: Purpose, now: UnixTime) -> Result<(), CertificateError> {
+        self.check(purpose, now)?;
+        let key_fits = self.key_usage().is_none_or(|usage| {
+            let may_encipher = matches!(purpose, Purpose::Server) && usage.key_encipherment();
+            usage.digital_signature() || usage.key_agreement() || may_encipher
+        });
+        let type_fits = extension!(self, ParsedExtension::NSCertType(kind) => match purpose {
+            Purpose::Server => kind.ssl_server(),
+            Purpose::Client => kind.ssl_client(),
+        });
+        if key_fits && type_fits != Some(false) { Ok(()) } else { Err(CertificateError::InvalidPurpose) }
+    }
+
+    /// Whether it may issue certificates, with this many intermediates between it and the peer's.
+    pub fn check_authority(&self, below: usize, purpose: Purpose, now: UnixTime) -> Result<(), CertificateError> {
+        self.check(purpose, now)?;
+        let constraints = extension!(self, ParsedExtension::BasicConstraints(constraints) => constraints);
+        let is_authority = match constraints {
+            Some(constraints) => constraints.ca,
+            // Only a root may leave it unsaid.
+            None => self.is_self_signed() && (self.0.version() == X509Version::V1 || self.key_usage().is_some()),
+        };
+        if !is_authority || !self.key_usage().is_none_or(KeyUsage::key_cert_sign) {
+            return Err(refusal("it may not sign certificates"));
+        }
+        match constraints.and_then(|constraints| constraints.path_len_constraint) {
+            Some(limit) if below > limit as usize => Err(refusal("it has more intermediates below it than it allows")),
+            _ => Ok(()),
         }
     }
 
-    /// Whether this certificate's key made `signature`, by one of `algorithms`.
-    pub fn signed(&self, message: &[u8], signature: &[u8], algorithms: &[&dyn SignatureVerificationAlgorithm]) -> bool {
-        algorithms.iter().any(|algorithm| {
-            *algorithm.public_key_alg_id() == *self.key_algorithm
-                && algorithm.verify_signature(self.key, message, signature).is_ok()
-        })
+    /// What holds for every certificate of a chain.
+    fn check(&self, purpose: Purpose, now: UnixTime) -> Result<(), CertificateError> {
+        let extensions = self.0.extensions();
+        // These accessors fail on a malformed or repeated extension, which must not pass for an absent one.
+        let is_malformed = self.0.basic_constraints().is_err()
+            || self.0.key_usage().is_err()
+            || self.0.subject_alternative_name().is_err()
+            || self.0.name_constraints().is_err();
+        if is_malformed || (self.0.version() == X509Version::V1 && !extensions.is_empty()) {
+            return Err(CertificateError::BadEncoding);
+        }
+        if extensions.iter().any(|extension| extension.critical && !is_understood(extension)) {
+            return Err(CertificateError::UnhandledCriticalExtension);
+        }
+        let purposes = self.0.extended_key_usage().map_err(|_| CertificateError::BadEncoding)?;
+        let is_allowed = purposes.is_none_or(|purposes| match purpose {
+            Purpose::Server => purposes.value.server_auth,
+            Purpose::Client => purposes.value.client_auth,
+        });
+        let (now, validity) = (now.as_secs().cast_signed(), self.0.validity());
+        if !is_allowed {
+            Err(CertificateError::InvalidPurpose)
+        } else if now < validity.not_before.timestamp() {
+            Err(CertificateError::NotValidYet)
+        } else if now > validity.not_after.timestamp() {
+            Err(CertificateError::Expired)
+        } else {
+            Ok(())
+        }
     }
 
-    pub fn issued(&self, child: &Certificate<'_>, algorithms: &[&dyn SignatureVerificationAlgorithm]) -> bool {
-        self.subject == child.issuer
-            && algorithms.iter().any(|&algorithm| {
-                *algorithm.signature_alg_id() == *child.signature_algorithm
-                    && self.signed(child.signed, child.signature, &[algorithm])
-            })
+    fn key_usage(&self) -> Option<&KeyUsage> {
+        extension!(self, ParsedExtension::KeyUsage(usage) => usage)
     }
 }
 
-impl<'a> Extensions<'a> {
-    fn parse(mut list: Reader<'a>) -> Option<Self> {
-        let mut extensions = Self::default();
-        while !list.is_empty() {
-            let mut extension = list.enter(SEQUENCE)?;
-            let id = extension.take(OID)?;
-            let critical = extension.take(BOOLEAN).is_some_and(|flag| flag != [0]);
-            extensions.note(id, critical, extension.enter(OCTET_STRING)?)?;
-        }
-        Some(extensions)
-    }
-
-    fn note(&mut self, id: &[u8], critical: bool, mut value: Reader<'a>) -> Option<()> {
-        match id {
-            BASIC_CONSTRAINTS => {
-                let mut fields = value.enter(SEQUENCE)?;
-                self.is_ca = Some(fields.take(BOOLEAN).is_some_and(|flag| flag != [0]));
-                self.max_intermediates = fields.take(INTEGER).map(|n| if let [n] = *n { n } else { u8::MAX });
-            }
-            KEY_USAGE => self.may_not_sign_certificates = value.take(BIT_STRING)?.get(1)? & KEY_CERT_SIGN == 0,
-            EXTENDED_KEY_USAGE => {
-                let mut ids = value.enter(SEQUENCE)?;
-                self.purposes = Some(std::iter::from_fn(|| ids.take(OID)).collect());
-            }
-            SUBJECT_ALT_NAME => {
-                let mut names = value.enter(SEQUENCE)?;
-                while !names.is_empty() {
-                    match names.any()? {
-                        (DNS_NAME_TAG, name) => self.dns_names.push(name),
-                        (IP_ADDRESS_TAG, address) => self.ip_addresses.push(address),
-                        _ => {}
-                    }
-                }
-            }
-            NAME_CONSTRAINTS => self.constrains_names = true,
-            _ => self.has_unknown_critical |= critical,
-        }
-        Some(())
-    }
-}
-
-fn text((tag, bytes): (u8, &[u8])) -> Option<String> {
-    const UTF8: u8 = 0x0c;
-    const PRINTABLE: u8 = 0x13;
-    const TELETEX: u8 = 0x14;
-    const IA5: u8 = 0x16;
-    const BMP: u8 = 0x1e;
-    match (tag, bytes.as_chunks()) {
-        (UTF8 | PRINTABLE | IA5, _) => String::from_utf8(bytes.to_vec()).ok(),
-        (TELETEX, _) => Some(bytes.iter().copied().map(char::from).collect()),
-        (BMP, (units, [])) => {
-            char::decode_utf16(units.iter().copied().map(u16::from_be_bytes)).map(Result::ok).collect()
-        }
-        _ => None,
-    }
+/// Policies bind only a verifier that asks for one, which neither libpq nor PostgreSQL does.
+fn is_understood(extension: &X509Extension<'_>) -> bool {
+    use ParsedExtension::*;
+    matches!(
+        extension.parsed_extension(),
+        BasicConstraints(_)
+            | KeyUsage(_)
+            | ExtendedKeyUsage(_)
+            | NSCertType(_)
+            | SubjectAlternativeName(_)
+            | NameConstraints(_)
+            | CRLDistributionPoints(_)
+            | CertificatePolicies(_)
+            | PolicyConstraints(_)
+            | PolicyMappings(_)
+            | InhibitAnyPolicy(_)
+    )
 }
 
 /// The name that the `cert` method compares with the user's.
 pub fn common_name(der: &[u8]) -> Option<String> {
-    Certificate::parse(der)?.common_name()
+    Certificate::parse(der).ok()?.common_name()
 }
 
 /// The `tls-server-end-point` data of RFC 5929: the certificate under its own signature's hash, but
 /// SHA-256 in place of MD5 and SHA-1. Ed25519 has none.
 pub fn end_point_hash(der: &[u8]) -> Option<Vec<u8>> {
-    let mut algorithm = Reader(Certificate::parse(der)?.signature_algorithm);
-    let id = algorithm.take(OID)?;
-    let hash = match (id.strip_prefix(RSA_ARC), id.strip_prefix(ECDSA_ARC)) {
-        (Some([4 | 5 | 11]), _) | (_, Some([1] | [3, 2])) => &digest::SHA256,
-        (Some([12]), _) | (_, Some([3, 3])) => &digest::SHA384,
-        (Some([13]), _) | (_, Some([3, 4])) => &digest::SHA512,
-        (Some([10]), _) => pss_hash(algorithm.enter(SEQUENCE)?)?,
-        _ => return None,
-    };
+    let hash = signature::binding_hash(&Certificate::parse(der).ok()?.0.signature_algorithm)?;
     Some(digest::digest(hash, der).as_ref().to_vec())
-}
-
-/// RSA-PSS names its hash in its parameters, and means SHA-1 if it names none.
-fn pss_hash(mut parameters: Reader<'_>) -> Option<&'static digest::Algorithm> {
-    const HASH_TAG: u8 = 0xa0;
-    let Some(mut named) = parameters.enter(HASH_TAG) else { return Some(&digest::SHA256) };
-    match named.enter(SEQUENCE)?.take(OID)?.strip_prefix(SHA2_ARC)? {
-        [1] => Some(&digest::SHA256),
-        [2] => Some(&digest::SHA384),
-        [3] => Some(&digest::SHA512),
-        _ => None,
-    }
 }

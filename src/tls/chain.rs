@@ -1,27 +1,21 @@
-//! Whether a peer's certificate leads to one that the operator trusts.
+//! Whether a peer's certificate leads to a root that the operator trusts.
 //!
-//! webpki decides, except for three kinds of leaf that it refuses on sight although libpq accepts
-//! them and PostgreSQL's manual shows how to make them: one of version 1, one marked as a CA, and a
-//! self-signed one that is itself in the CA file.
+//! webpki cannot decide this. It refuses what PostgreSQL's manual shows how to make: a certificate or a
+//! revocation list of version 1, and a leaf that is marked as a CA or is its own root. And it accepts what
+//! PostgreSQL refuses: any trusted certificate as a root, and any key usage. It does judge name constraints.
 
-use std::sync::Arc;
-
-use rustls::pki_types::{CertificateDer, SignatureVerificationAlgorithm, UnixTime};
-use rustls::{CertificateError, DistinguishedName, OtherError};
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::{CertificateError, DistinguishedName};
 use webpki::{EndEntityCert, KeyUsage};
 
-use super::certificate::Certificate;
+use super::certificate::{Certificate, Purpose};
+use super::describe::{reason, refusal};
+use super::revocation::{self, RevocationList};
+use super::signature::ALGORITHMS;
 
-/// Bounds the signature checks that a peer can make us do.
+/// These bound the work that a peer can make us do.
 const MAX_INTERMEDIATES: usize = 8;
-
-type Algorithms<'a> = &'a [&'a dyn SignatureVerificationAlgorithm];
-
-#[derive(Clone, Copy)]
-pub enum Purpose {
-    Server,
-    Client,
-}
+const MAX_ISSUERS_TRIED: usize = 32;
 
 /// Whether a CA on the path limits the names that it may vouch for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,122 +24,125 @@ pub enum Scope {
     Constrained,
 }
 
-#[derive(Debug)]
-pub struct Roots(pub Vec<CertificateDer<'static>>);
+/// The certificates of a CA file, and the revocation lists that go with them.
+#[derive(Debug, Default)]
+pub struct Trust {
+    /// Each with its subject, so that a handshake parses only those that it may need.
+    certificates: Vec<(DistinguishedName, CertificateDer<'static>)>,
+    lists: Vec<RevocationList>,
+}
 
-impl Roots {
+impl Trust {
+    /// A certificate that cannot be parsed vouches for nobody, and does not spoil a bundle of others.
+    pub fn new(certificates: Vec<CertificateDer<'static>>, lists: Vec<RevocationList>) -> Self {
+        let with_subject = |der: CertificateDer<'static>| {
+            let subject = Certificate::parse(&der).ok()?.subject().to_vec();
+            Some((subject.into(), der))
+        };
+        Self { certificates: certificates.into_iter().filter_map(with_subject).collect(), lists }
+    }
+
     pub fn subjects(&self) -> Vec<DistinguishedName> {
-        parse_all(&self.0).map(|(_, root)| DistinguishedName::in_sequence(root.subject)).collect()
+        self.certificates.iter().map(|(subject, _)| subject.clone()).collect()
     }
 
     pub fn verify(
         &self,
-        der: &CertificateDer<'_>,
+        leaf: &Certificate<'_>,
         intermediates: &[CertificateDer<'_>],
         purpose: Purpose,
         now: UnixTime,
-        algorithms: Algorithms<'_>,
     ) -> Result<Scope, CertificateError> {
-        let leaf = Certificate::parse(der).ok_or(CertificateError::BadEncoding)?;
-        usable(&leaf, purpose, now)?;
-        if leaf.subject == leaf.issuer && self.0.iter().any(|root| **root == **der) {
+        leaf.check_leaf(purpose, now)?;
+        let sent = intermediates.get(..MAX_INTERMEDIATES).unwrap_or(intermediates);
+        let sent: Vec<_> = sent.iter().filter_map(|der| Certificate::parse(der).ok()).collect();
+        Search { trust: self, sent: &sent, purpose, now, tries_left: MAX_ISSUERS_TRIED }.climb(leaf, &[])
+    }
+
+    fn contains(&self, certificate: &Certificate<'_>) -> bool {
+        self.certificates.iter().any(|(_, der)| **der == *certificate.der())
+    }
+
+    fn named<'a>(&'a self, subject: &'a [u8]) -> impl Iterator<Item = Certificate<'a>> {
+        let found = self.certificates.iter().filter(move |(name, _)| name.as_ref() == subject);
+        found.filter_map(|(_, der)| Certificate::parse(der).ok())
+    }
+}
+
+/// A search for one good path. With cross-signed or renewed authorities, there can be several to try.
+struct Search<'a> {
+    trust: &'a Trust,
+    sent: &'a [Certificate<'a>],
+    purpose: Purpose,
+    now: UnixTime,
+    tries_left: usize,
+}
+
+impl Search<'_> {
+    /// `below` is the path so far, from the leaf up to `child` but without it.
+    fn climb(&mut self, child: &Certificate<'_>, below: &[&Certificate<'_>]) -> Result<Scope, CertificateError> {
+        let path = [below, &[child]].concat();
+        let is_trusted = self.trust.contains(child);
+        if is_trusted && child.is_self_signed() {
+            revocation::check(&self.trust.lists, child, child, self.now)?;
+            return self.check_names(&path);
+        }
+        let mut problem = if is_trusted {
+            refusal("the CA file has an intermediate of its chain, but not the root above that")
+        } else {
+            CertificateError::UnknownIssuer
+        };
+        let trusted: Vec<_> = self.trust.named(child.issuer()).collect();
+        let sent = self.sent.iter().filter(|sent| sent.subject() == child.issuer() && !sent.is_self_signed());
+        for issuer in trusted.iter().chain(sent) {
+            if self.tries_left == 0 || path.iter().any(|used| used.der() == issuer.der()) {
+                continue;
+            }
+            self.tries_left -= 1;
+            match self.check_link(child, issuer, &path).and_then(|()| self.climb(issuer, &path)) {
+                Ok(scope) => return Ok(scope),
+                // Another authority of the same name.
+                Err(CertificateError::BadSignature | CertificateError::UnknownIssuer) => {}
+                Err(error) => problem = error,
+            }
+        }
+        Err(problem)
+    }
+
+    fn check_link(
+        &self,
+        child: &Certificate<'_>,
+        issuer: &Certificate<'_>,
+        path: &[&Certificate<'_>],
+    ) -> Result<(), CertificateError> {
+        child.check_signed_by(issuer)?;
+        let intermediates = path.iter().skip(1).filter(|ca| ca.subject() != ca.issuer()).count();
+        issuer
+            .check_authority(intermediates, self.purpose, self.now)
+            .map_err(|problem| refusal(format!("an authority in its chain is unusable: {}", reason(&problem))))?;
+        revocation::check(&self.trust.lists, child, issuer, self.now)
+    }
+
+    fn check_names(&self, path: &[&Certificate<'_>]) -> Result<Scope, CertificateError> {
+        if !path.iter().skip(1).any(|ca| ca.constrains_names()) {
             return Ok(Scope::AnyName);
         }
-
-        // webpki would take any trusted certificate for a CA, even an expired one or a server's own.
-        let authorities = parse_all(&self.0).filter(|(_, root)| {
-            root.extensions.is_ca.unwrap_or(root.subject == root.issuer)
-                && !root.extensions.may_not_sign_certificates
-                && in_date(root, now).is_ok()
-        });
-        if leaf.is_v1 || leaf.extensions.is_ca == Some(true) {
-            let authorities: Vec<_> = authorities.map(|(_, root)| root).collect();
-            return walk(leaf, intermediates, &authorities, purpose, now, algorithms);
-        }
-
-        let anchors: Vec<_> = authorities.filter_map(|(der, _)| webpki::anchor_from_trusted_cert(der).ok()).collect();
-        let usage = match purpose {
+        let path: Vec<CertificateDer<'_>> = path.iter().map(|certificate| certificate.der().into()).collect();
+        let [leaf, intermediates @ .., root] = &path[..] else { return Err(CertificateError::UnknownIssuer) };
+        let usage = match self.purpose {
             Purpose::Server => KeyUsage::server_auth(),
             Purpose::Client => KeyUsage::client_auth(),
         };
-        let leaf = EndEntityCert::try_from(der).map_err(refusal)?;
-        let path =
-            leaf.verify_for_usage(algorithms, &anchors, intermediates, now, usage, None, None).map_err(refusal)?;
-        let constrained = path.anchor().name_constraints.is_some()
-            || path
-                .intermediate_certificates()
-                .any(|ca| Certificate::parse(&ca.der()).is_none_or(|ca| ca.extensions.constrains_names));
-        Ok(if constrained { Scope::Constrained } else { Scope::AnyName })
-    }
-}
-
-/// Climbs from a leaf that webpki refuses to a root. Name constraints are not evaluated, so a CA
-/// that has any is not used.
-fn walk<'a>(
-    mut child: Certificate<'a>,
-    intermediates: &'a [CertificateDer<'_>],
-    roots: &[Certificate<'_>],
-    purpose: Purpose,
-    now: UnixTime,
-    algorithms: Algorithms<'_>,
-) -> Result<Scope, CertificateError> {
-    let mut unused: Vec<_> = parse_all(intermediates)
-        .take(MAX_INTERMEDIATES)
-        .map(|(_, ca)| ca)
-        .filter(|ca| ca.extensions.is_ca == Some(true) && !ca.extensions.may_not_sign_certificates)
-        .collect();
-    let mut climbed = 0;
-    loop {
-        let is_parent = |ca: &Certificate<'_>| {
-            !ca.extensions.constrains_names
-                && ca.extensions.max_intermediates.is_none_or(|limit| climbed <= limit)
-                && usable(ca, purpose, now).is_ok()
-                && ca.issued(&child, algorithms)
+        let verify = || {
+            let (leaf, roots) = (EndEntityCert::try_from(leaf)?, [webpki::anchor_from_trusted_cert(root)?]);
+            leaf.verify_for_usage(ALGORITHMS.all, &roots, intermediates, self.now, usage, None, None).map(drop)
         };
-        if roots.iter().any(is_parent) {
-            return Ok(Scope::AnyName);
+        match verify() {
+            Ok(()) => Ok(Scope::Constrained),
+            Err(webpki::Error::NameConstraintViolation) => Err(refusal("its authority may not vouch for its names")),
+            Err(_) => Err(refusal(
+                "under name constraints, it must be of version 3 and no CA, and its chain must not use RSA-PSS",
+            )),
         }
-        let parent = unused.iter().position(is_parent).ok_or(CertificateError::UnknownIssuer)?;
-        child = unused.swap_remove(parent);
-        climbed += 1;
-    }
-}
-
-fn usable(certificate: &Certificate<'_>, purpose: Purpose, now: UnixTime) -> Result<(), CertificateError> {
-    let id: &[u8] = match purpose {
-        Purpose::Server => &[0x2b, 6, 1, 5, 5, 7, 3, 1],
-        Purpose::Client => &[0x2b, 6, 1, 5, 5, 7, 3, 2],
-    };
-    if certificate.extensions.has_unknown_critical {
-        return Err(CertificateError::UnhandledCriticalExtension);
-    }
-    if certificate.extensions.purposes.as_ref().is_some_and(|purposes| !purposes.contains(&id)) {
-        return Err(CertificateError::InvalidPurpose);
-    }
-    in_date(certificate, now)
-}
-
-fn in_date(certificate: &Certificate<'_>, now: UnixTime) -> Result<(), CertificateError> {
-    if now < certificate.not_before {
-        Err(CertificateError::NotValidYet)
-    } else if now > certificate.not_after {
-        Err(CertificateError::Expired)
-    } else {
-        Ok(())
-    }
-}
-
-fn parse_all<'a>(list: &'a [CertificateDer<'a>]) -> impl Iterator<Item = (&'a CertificateDer<'a>, Certificate<'a>)> {
-    list.iter().filter_map(|der| Some((der, Certificate::parse(der)?)))
-}
-
-/// The variant decides which alert the peer is sent.
-fn refusal(error: webpki::Error) -> CertificateError {
-    match error {
-        webpki::Error::UnknownIssuer => CertificateError::UnknownIssuer,
-        webpki::Error::CertExpired { .. } => CertificateError::Expired,
-        webpki::Error::CertNotValidYet { .. } => CertificateError::NotValidYet,
-        webpki::Error::InvalidSignatureForPublicKey => CertificateError::BadSignature,
-        other => CertificateError::Other(OtherError(Arc::new(other))),
     }
 }

@@ -1,7 +1,7 @@
 //! OpenSSL's cipher rules, evaluated over the suites that rustls has.
 
 use rustls::SupportedCipherSuite;
-use rustls::crypto::ring::cipher_suite::*;
+use rustls::crypto::aws_lc_rs::cipher_suite::*;
 
 use super::describe::suite_name;
 

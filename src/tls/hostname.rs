@@ -3,27 +3,41 @@
 use std::net::IpAddr;
 
 use rustls::pki_types::ServerName;
+use x509_parser::asn1_rs::Tag;
+use x509_parser::prelude::GeneralName;
 
 use super::certificate::Certificate;
 use super::chain::Scope;
 
+const DNS_NAME: Tag = Tag(2);
+const IP_ADDRESS: Tag = Tag(7);
+
 /// The common name counts only when there is no alternative name of the host's type. A CA's name
 /// constraints are checked against typed names alone, so under them nothing else counts.
 pub fn matches(certificate: &Certificate<'_>, host: &ServerName<'_>, scope: Scope) -> bool {
-    let names = &certificate.extensions;
+    let (mut dns_names, mut ip_addresses) = (Vec::new(), Vec::new());
+    for name in certificate.alternative_names() {
+        match *name {
+            GeneralName::DNSName(name) => dns_names.push(name.as_bytes()),
+            // A DNS name that is not UTF-8 still rules the common name out.
+            GeneralName::Invalid(DNS_NAME, name) => dns_names.push(name),
+            GeneralName::IPAddress(address) | GeneralName::Invalid(IP_ADDRESS, address) => ip_addresses.push(address),
+            _ => {}
+        }
+    }
     let untyped_counts = scope == Scope::AnyName;
     match host {
-        ServerName::DnsName(host) if names.dns_names.is_empty() => {
+        ServerName::DnsName(host) if dns_names.is_empty() => {
             untyped_counts && certificate.common_name().is_some_and(|name| covers(name.as_bytes(), host.as_ref()))
         }
-        ServerName::DnsName(host) => names.dns_names.iter().any(|name| covers(name, host.as_ref())),
+        ServerName::DnsName(host) => dns_names.iter().any(|name| covers(name, host.as_ref())),
         ServerName::IpAddress(host) => {
             let host = IpAddr::from(*host);
             let spells_host = |name: &[u8]| str::from_utf8(name).is_ok_and(|name| name.parse() == Ok(host));
-            let in_dns_name = names.dns_names.iter().any(|name| spells_host(name));
-            let in_common_name = names.ip_addresses.is_empty()
-                && certificate.common_name().is_some_and(|name| spells_host(name.as_bytes()));
-            let in_address = names.ip_addresses.iter().any(|&address| match host {
+            let in_dns_name = dns_names.iter().any(|name| spells_host(name));
+            let in_common_name =
+                ip_addresses.is_empty() && certificate.common_name().is_some_and(|name| spells_host(name.as_bytes()));
+            let in_address = ip_addresses.iter().any(|&address| match host {
                 IpAddr::V4(host) => address == host.octets(),
                 IpAddr::V6(host) => address == host.octets(),
             });

@@ -5,12 +5,15 @@ mod certificate;
 mod chain;
 mod ciphers;
 mod connector;
-mod der;
 mod describe;
 mod files;
 mod hostname;
 mod options;
+mod p521;
 mod policy;
+mod pss;
+mod revocation;
+mod signature;
 #[cfg(test)]
 mod tests;
 mod verifier;

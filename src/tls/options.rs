@@ -2,17 +2,26 @@
 
 use std::path::PathBuf;
 
+/// In place of a CA file, the authorities that the system trusts.
+pub const SYSTEM_ROOTS: &str = "system";
+
 /// One side's settings, in PgBouncer's spelling. An empty string means the default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Options {
-    /// The value `system` means the system's roots.
+    /// A file, or [`SYSTEM_ROOTS`].
     pub ca_file: Option<PathBuf>,
+    pub crl_file: Option<PathBuf>,
+    pub crl_dir: Option<PathBuf>,
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
     pub protocols: String,
     pub ciphers: String,
     pub tls13_ciphers: String,
     pub ecdhcurve: String,
+    /// Leaves the host's name out of a handshake with a server.
+    pub omit_sni: bool,
+    /// Begins that handshake without asking first.
+    pub is_direct: bool,
 }
 
 /// A setting that cannot be honoured.

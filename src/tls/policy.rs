@@ -4,11 +4,12 @@
 
 use std::sync::Arc;
 
-use rustls::crypto::ring::{DEFAULT_KX_GROUPS, kx_group};
+use rustls::crypto::aws_lc_rs::{DEFAULT_KX_GROUPS, default_provider, kx_group};
 use rustls::crypto::{CryptoProvider, SupportedKxGroup};
 use rustls::{SupportedProtocolVersion, version};
 
 use super::options::Side;
+use super::p521::P521;
 use super::{Options, TlsError, ciphers};
 
 pub struct Policy {
@@ -42,14 +43,8 @@ impl Policy {
                 cipher_suites.extend(suites);
             }
         }
-        Ok(Self { provider: Arc::new(CryptoProvider { cipher_suites, kx_groups, ..provider() }), versions })
+        Ok(Self { provider: Arc::new(CryptoProvider { cipher_suites, kx_groups, ..default_provider() }), versions })
     }
-}
-
-/// Everything that the cryptography library offers, before any setting narrows it.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but SCRAM uses it too and it builds anywhere")]
-pub fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
 }
 
 bitflags::bitflags! {
@@ -97,13 +92,17 @@ fn protocols(list: &str) -> Result<Protocols, String> {
 fn curves(list: &str) -> Result<Vec<&'static dyn SupportedKxGroup>, String> {
     match list.trim().to_ascii_lowercase().as_str() {
         // rustls has no key exchange without a curve, and one would be weaker.
-        "" | "auto" | "none" => Ok(DEFAULT_KX_GROUPS.to_vec()),
+        "" | "auto" | "none" => Ok([DEFAULT_KX_GROUPS, &[&P521]].concat()),
         list => ciphers::words(list)
             .map(|name| match name {
                 "prime256v1" | "secp256r1" | "p-256" => Ok(kx_group::SECP256R1),
                 "secp384r1" | "p-384" => Ok(kx_group::SECP384R1),
+                "secp521r1" | "p-521" => Ok(&P521 as _),
                 "x25519" => Ok(kx_group::X25519),
-                _ => Err(format!("\"{name}\" is not one of auto, prime256v1, secp384r1 and X25519")),
+                "x25519mlkem768" => Ok(kx_group::X25519MLKEM768),
+                _ => Err(format!(
+                    "\"{name}\" is not one of auto, prime256v1, secp384r1, secp521r1, X25519 and X25519MLKEM768"
+                )),
             })
             .collect(),
     }
@@ -133,7 +132,7 @@ mod tests {
         assert!(error(|o| o.protocols = "sslv3".into()).starts_with("client_tls_protocols: "));
         assert!(error(|o| o.ciphers = "DHE-RSA-AES256-GCM-SHA384".into()).starts_with("client_tls_ciphers: "));
         assert!(error(|o| o.ciphers = "HIGH:@SECLEVEL=3".into()).starts_with("client_tls_ciphers: "));
-        assert!(error(|o| o.ecdhcurve = "secp521r1".into()).starts_with("client_tls_ecdhcurve: "));
+        assert!(error(|o| o.ecdhcurve = "secp256k1".into()).starts_with("client_tls_ecdhcurve: "));
         assert!(
             error(|o| o.tls13_ciphers = "unknown".into())
                 .starts_with("client_tls13_ciphers: failed to set the TLSv1.3 cipher suites")

@@ -1,25 +1,21 @@
 //! The hooks through which rustls asks about a peer's certificate and handshake signature.
 
-use std::sync::LazyLock;
-
+use rustls::ProtocolVersion::{self, TLSv1_2, TLSv1_3};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 
-use super::certificate::Certificate;
-use super::chain::{Purpose, Roots};
-use super::{ClientCerts, Verify, hostname, policy};
-
-static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
-    LazyLock::new(|| policy::provider().signature_verification_algorithms);
+use super::certificate::{Certificate, Purpose};
+use super::chain::Trust;
+use super::signature::{ALGORITHMS, Method};
+use super::{ClientCerts, Verify, hostname, pss};
 
 type Signed = Result<HandshakeSignatureValid, Error>;
 
 #[derive(Debug)]
 pub struct ServerVerifier {
-    pub roots: Roots,
+    pub trust: Trust,
     pub verify: Verify,
 }
 
@@ -33,8 +29,9 @@ impl ServerCertVerifier for ServerVerifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if self.verify != Verify::None {
-            let scope = self.roots.verify(leaf, intermediates, Purpose::Server, now, ALGORITHMS.all)?;
-            if self.verify == Verify::Full && !hostname::matches(&parse(leaf)?, host, scope) {
+            let leaf = Certificate::parse(leaf)?;
+            let scope = self.trust.verify(&leaf, intermediates, Purpose::Server, now)?;
+            if self.verify == Verify::Full && !hostname::matches(&leaf, host, scope) {
                 return Err(CertificateError::NotValidForName.into());
             }
         }
@@ -42,28 +39,28 @@ impl ServerCertVerifier for ServerVerifier {
     }
 
     fn verify_tls12_signature(&self, message: &[u8], leaf: &CertificateDer<'_>, by: &DigitallySignedStruct) -> Signed {
-        tls12_signature(message, leaf, by)
+        check_signature(message, leaf, by, TLSv1_2)
     }
 
     fn verify_tls13_signature(&self, message: &[u8], leaf: &CertificateDer<'_>, by: &DigitallySignedStruct) -> Signed {
-        tls13_signature(message, leaf, by)
+        check_signature(message, leaf, by, TLSv1_3)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        ALGORITHMS.supported_schemes()
+        schemes()
     }
 }
 
 #[derive(Debug)]
 pub struct ClientVerifier {
-    roots: Roots,
+    trust: Trust,
     subjects: Vec<DistinguishedName>,
     client_certs: ClientCerts,
 }
 
 impl ClientVerifier {
-    pub fn new(roots: Roots, client_certs: ClientCerts) -> Self {
-        Self { subjects: roots.subjects(), roots, client_certs }
+    pub fn new(trust: Trust, client_certs: ClientCerts) -> Self {
+        Self { subjects: trust.subjects(), trust, client_certs }
     }
 }
 
@@ -82,38 +79,29 @@ impl ClientCertVerifier for ClientVerifier {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.roots.verify(leaf, intermediates, Purpose::Client, now, ALGORITHMS.all)?;
+        self.trust.verify(&Certificate::parse(leaf)?, intermediates, Purpose::Client, now)?;
         Ok(ClientCertVerified::assertion())
     }
 
     fn verify_tls12_signature(&self, message: &[u8], leaf: &CertificateDer<'_>, by: &DigitallySignedStruct) -> Signed {
-        tls12_signature(message, leaf, by)
+        check_signature(message, leaf, by, TLSv1_2)
     }
 
     fn verify_tls13_signature(&self, message: &[u8], leaf: &CertificateDer<'_>, by: &DigitallySignedStruct) -> Signed {
-        tls13_signature(message, leaf, by)
+        check_signature(message, leaf, by, TLSv1_3)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        ALGORITHMS.supported_schemes()
+        schemes()
     }
 }
 
-/// Checked against the bare key, since the stock check cannot read a version 1 certificate.
-fn tls13_signature(message: &[u8], leaf: &[u8], by: &DigitallySignedStruct) -> Signed {
-    verify_tls13_signature_with_raw_key(message, &parse(leaf)?.public_key_info.into(), by, &ALGORITHMS)
+/// The stock check cannot read a version 1 certificate or an RSA-PSS key.
+fn check_signature(message: &[u8], leaf: &[u8], by: &DigitallySignedStruct, version: ProtocolVersion) -> Signed {
+    Method::of_handshake(by.scheme, version)?.verify(Certificate::parse(leaf)?.key(), message, by.signature())?;
+    Ok(HandshakeSignatureValid::assertion())
 }
 
-/// In TLS 1.2 a scheme does not fix the curve, so it can stand for several algorithms.
-fn tls12_signature(message: &[u8], leaf: &[u8], by: &DigitallySignedStruct) -> Signed {
-    let leaf = parse(leaf)?;
-    let valid = ALGORITHMS
-        .mapping
-        .iter()
-        .any(|(scheme, algorithms)| *scheme == by.scheme && leaf.signed(message, by.signature(), algorithms));
-    if valid { Ok(HandshakeSignatureValid::assertion()) } else { Err(CertificateError::BadSignature.into()) }
-}
-
-fn parse(der: &[u8]) -> Result<Certificate<'_>, CertificateError> {
-    Certificate::parse(der).ok_or(CertificateError::BadEncoding)
+fn schemes() -> Vec<SignatureScheme> {
+    ALGORITHMS.supported_schemes().into_iter().chain(pss::HASHES.iter().map(pss::Hash::pss_key_scheme)).collect()
 }

@@ -2,11 +2,11 @@
 
 use std::cell::OnceCell;
 
+use aws_lc_rs::{digest, hmac, pbkdf2};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rig::PASSWORD;
 use rig::frontend::message;
-use ring::{digest, hmac, pbkdf2};
 
 use super::connection::Connection;
 use crate::Outcome;

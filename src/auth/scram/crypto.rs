@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::num::NonZeroU32;
 use std::sync::LazyLock;
 
+use aws_lc_rs::{digest, hmac, pbkdf2};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ring::{digest, hmac, pbkdf2};
 
 pub type Key = [u8; 32];
 

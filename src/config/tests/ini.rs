@@ -101,3 +101,29 @@ fn an_include_continues_the_section_and_cannot_loop() {
     fs::write(&included, &include).unwrap();
     assert!(file("a.ini", include).unwrap_err().ends_with("nested more than 10 deep"));
 }
+
+#[test]
+fn numbers_mean_what_they_do_in_pgbouncer() {
+    let text = "
+        [databases]
+        db = pool_size=-1 min_pool_size=010 server_lifetime=-1
+        [pgbouncer]
+        max_client_conn = 0x100
+        default_pool_size = 010
+        max_prepared_statements = -1
+        tcp_keepidle = -1
+        log_stats = -1
+        query_timeout = 010
+        server_idle_timeout = 99999999999";
+    let Config { settings, databases, .. } = file("a.ini", text).unwrap();
+    let (db, never) = (&databases["db"], seconds(i32::MAX as u64));
+    assert_eq!((db.pool_size, db.min_pool_size, db.server_lifetime), (None, Some(10), Some(never)));
+    assert_eq!((settings.max_client_conn, settings.default_pool_size), (256, 8));
+    assert_eq!((settings.max_prepared_statements, settings.log_stats), (i32::MAX as usize, true));
+    assert_eq!(
+        [settings.tcp_keepidle, settings.query_timeout, settings.server_idle_timeout],
+        [seconds(0), seconds(10), never]
+    );
+    assert!(file("a.ini", "[pgbouncer]\nmax_client_conn = -1").is_err());
+    assert!(file("a.toml", "max_db_connections = -1").is_err());
+}

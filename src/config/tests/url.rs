@@ -24,7 +24,6 @@ fn hosts_and_parameters_mean_what_they_do_in_libpq() {
     assert_eq!(entry("postgres://a:b@db").dbname.as_deref(), Some("a"));
     assert_eq!(entry("postgres://a:b@db?options=-c%20x%3D1").options.as_deref(), Some("-c x=1"));
     assert_eq!(entry("postgres://a:b@db?channel_binding=require").channel_binding, Some(ChannelBinding::Require));
-    assert_eq!(entry("postgres://a:b@db?sslmode=require&sslrootcert=ca").sslmode, Some(SslMode::VerifyCa));
     assert_eq!(entry("postgres://a:b@db?sslrootcert=system").sslmode, Some(SslMode::VerifyFull));
 }
 
@@ -57,4 +56,24 @@ fn trust_must_be_asked_for_and_stays_on_loopback() {
 
     let public = load(&source("postgres://app:pw@db/shop"), &[("LOCKKEEPER_LISTEN_ADDR", "0.0.0.0")]).unwrap();
     assert!(public.set("auth_type", "any").is_err());
+}
+
+#[test]
+fn libpqs_variables_never_weaken_our_own_settings() {
+    let entry = |environment: &[_]| load(&source("postgres://a:b@db/c"), environment).unwrap().databases["c"].clone();
+    let own_mode = ("LOCKKEEPER_SERVER_TLS_SSLMODE", "verify-ca");
+    assert_eq!(entry(&[own_mode, ("PGSSLMODE", "disable")]).sslmode, Some(SslMode::VerifyCa));
+    assert_eq!(entry(&[own_mode, ("PGSSLMODE", "verify-full")]).sslmode, Some(SslMode::VerifyFull));
+    let both_roots =
+        entry(&[("LOCKKEEPER_SERVER_TLS_CA_FILE", "own"), ("PGSSLROOTCERT", "other"), ("PGSSLMODE", "require")]);
+    assert_eq!((both_roots.sslmode, both_roots.sslrootcert), (Some(SslMode::VerifyCa), None));
+}
+
+#[test]
+fn a_variable_that_cannot_be_honoured_is_refused_unless_the_url_overrides_it() {
+    for (variable, value) in [("PGGSSENCMODE", "require"), ("PGSSLCERTMODE", "require"), ("PGREQUIREAUTH", "md5")] {
+        let error = load(&source("postgres://a:b@db/c"), &[(variable, value)]).unwrap_err();
+        assert!(error.to_string().starts_with(variable), "{error}");
+    }
+    assert!(load(&source("postgres://a:b@db/c?gssencmode=disable"), &[("PGGSSENCMODE", "require")]).is_ok());
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use ring::digest::{SHA256, SHA384, SHA512, digest};
+use aws_lc_rs::digest::{SHA256, SHA384, SHA512, digest};
+use rustls::Connection;
 
 use super::pki::{LEAF, Pki, V1, handshake};
 use crate::tls::{ALPN, Acceptor, ClientCerts, Connector, Options, Verify, describe};
@@ -91,4 +92,28 @@ fn the_fingerprint_changes_with_options_and_file_contents_only() {
     assert_ne!(fingerprint(&Options { protocols: "tlsv1.0".into(), ..options.clone() }, Verify::Ca), before);
     pki.issue("leaf", "ca", "renewed", LEAF);
     assert_ne!(fingerprint(&options, Verify::Ca), before);
+}
+
+#[test]
+fn a_revocation_setting_that_would_check_nothing_is_refused() {
+    let pki = Pki::new();
+    let error = |options| Acceptor::new(&options, ClientCerts::Optional).unwrap_err().to_string();
+    let with_list = |file| Options { crl_file: Some(pki.path(file)), ..pki.presenting("ca", "ca") };
+    assert!(error(with_list("gone")).starts_with("client_tls_crl_file: could not read"));
+    assert!(error(with_list("ca.crt")).ends_with("ca.crt holds no PEM revocation list"));
+    assert!(
+        error(Options { crl_dir: Some(pki.path("")), ..pki.presenting("ca", "ca") }).starts_with("client_tls_crl_dir")
+    );
+    assert!(error(Options { ca_file: None, ..with_list("ca.crt") }).starts_with("client_tls_ca_file: "));
+}
+
+#[test]
+fn the_host_is_named_unless_that_is_turned_off() {
+    let pki = Pki::new();
+    let server = Acceptor::new(&pki.presenting("ca", "ca"), ClientCerts::NotAsked).unwrap();
+    for (omit_sni, expected) in [(false, Some("db")), (true, None)] {
+        let client = Connector::new(&Options { omit_sni, ..Options::default() }, Verify::None).unwrap();
+        let Ok(Connection::Server(server)) = handshake(client.config(), server.config(), "db") else { panic!() };
+        assert_eq!(server.server_name(), expected);
+    }
 }

@@ -1,35 +1,35 @@
 //! Throwaway certificates, made once. `ca` signs `server`, `elsewhere` and `alice`. `other_ca` signs
-//! `renewed`, and `impostor`, who claims to be alice.
+//! `renewed`, and `impostor`, who claims to be alice. `ca.crl` revokes nobody; `revoking.crl`, which is also
+//! in the folder `lists`, revokes `server` and `alice`.
 
-use std::process::Command;
+mod pki;
+mod verdicts;
+
 use std::sync::LazyLock;
 
-use rig::{Scratch, output_of};
+use pki::{CA, LEAF, Pki};
 
-static FOLDER: LazyLock<Scratch> = LazyLock::new(|| {
-    let folder = Scratch::create();
-    let issue = |name: &str, common_name: &str, more: &str| {
-        let arguments = format!(
-            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 \
-             -subj /CN={common_name} -keyout {name}.key -out {name}.crt {more}"
-        );
-        output_of(Command::new("openssl").args(arguments.split_whitespace()).current_dir(folder.path())).unwrap();
-    };
-    let by = |ca: &str| format!("-CA {ca}.crt -CAkey {ca}.key -addext basicConstraints=CA:FALSE");
-    let for_host = |ca: &str, host: &str| format!("{} -addext subjectAltName={host}", by(ca));
-    issue("ca", "Root", "");
-    issue("other_ca", "Other", "");
+static FOLDER: LazyLock<Pki> = LazyLock::new(|| {
+    let pki = Pki::create();
+    pki.issue("ca", "ca", CA);
+    pki.issue("other_ca", "other_ca", CA);
     // libpq 14 matches an address against DNS names only.
-    issue("server", "server", &for_host("ca", "IP:127.0.0.1,DNS:127.0.0.1"));
-    issue("renewed", "server", &for_host("other_ca", "IP:127.0.0.1,DNS:127.0.0.1"));
-    issue("elsewhere", "elsewhere", &for_host("ca", "DNS:elsewhere.invalid"));
-    issue("alice", "alice", &by("ca"));
-    issue("impostor", "alice", &by("other_ca"));
-    folder
+    pki.issue("server", "ca", "subjectAltName=IP:127.0.0.1,DNS:127.0.0.1");
+    pki.issue("renewed", "other_ca", "subjectAltName=IP:127.0.0.1,DNS:127.0.0.1");
+    pki.issue("elsewhere", "ca", "subjectAltName=DNS:elsewhere.invalid");
+    pki.issue("alice", "ca", LEAF);
+    pki.issue_with("impostor", "other_ca", LEAF, "-subj /CN=alice");
+    pki.revoke("ca", &["server", "alice"], "", "");
+    std::fs::create_dir(pki.path("lists")).unwrap();
+    pki.join("revoking.crl", &["ca.crl"]);
+    pki.join("lists/revoking.crl", &["ca.crl"]);
+    pki.openssl("rehash lists");
+    pki.revoke("ca", &[], "", "");
+    pki
 });
 
 pub fn path(file: &str) -> String {
-    FOLDER.path().join(file).display().to_string()
+    FOLDER.path(file)
 }
 
 pub fn read(file: &str) -> String {

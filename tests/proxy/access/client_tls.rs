@@ -93,3 +93,17 @@ fn reload_takes_a_new_certificate_keeps_the_old_if_it_is_bad_and_spares_a_holder
     writeln!(holder.stdin.take().unwrap(), "select pg_advisory_unlock(7);").unwrap();
     assert_eq!(holder.wait_with_output().unwrap().stdout, b"t\nt\n");
 }
+
+#[test]
+fn reload_takes_new_revocations() {
+    needs_proxy!();
+    let lists = rig::Scratch::create();
+    lists.write("list", read("ca.crl"));
+    let (proxy, _db) = served(&format!("{}client_tls_crl_dir = {}", offered("verify-ca"), lists.path().display()));
+    let keys = alice(&format!("sslmode=require {}", presenting("alice")));
+    assert_admitted(&proxy, &keys, "alice");
+    lists.write("list", read("revoking.crl"));
+    proxy.signal(Signal::HUP);
+    proxy.wait_for_log("the configuration was reloaded");
+    assert_refused(&proxy, &keys, "revoked");
+}

@@ -1,5 +1,7 @@
 //! TLS between the proxy and the server.
 
+mod libpq;
+
 use std::sync::{Arc, LazyLock};
 
 use rig::{Client, Cluster, Database, PASSWORD, eventually};
@@ -18,11 +20,15 @@ fn secure_cluster(certificate: &str) -> Arc<Cluster> {
             "hostssl all insecure all reject",
             "hostssl all alice all cert",
             "host all carol all scram-sha-256",
+            "hostnossl all locked,certified all reject",
+            "hostssl all certified all cert",
+            "hostssl all locked_plain all reject",
         ],
     );
     let roles =
         ["secure", "insecure", "alice", "carol"].map(|role| format!("create role {role} login password '{PASSWORD}'"));
     cluster.connect("postgres").run(roles.join(";"));
+    cluster.connect("postgres").run("create role locked; create role locked_plain; create role certified login");
     cluster.write_private("server.crt", read(&format!("{certificate}.crt")));
     cluster.write_private("server.key", read(&format!("{certificate}.key")));
     cluster.write_private("ca.crt", read("ca.crt"));
@@ -36,7 +42,7 @@ static MISNAMED: LazyLock<Arc<Cluster>> = LazyLock::new(|| secure_cluster("elsew
 static PLAIN: LazyLock<Arc<Cluster>> = LazyLock::new(Cluster::shared);
 
 /// `Ok` says whether the backend's connection is encrypted, and `Err` has part of the client's error.
-type Outcome = Result<&'static str, &'static str>;
+type Outcome<'a> = Result<&'a str, &'a str>;
 
 #[track_caller]
 fn assert_outcome(outcome: Result<String, String>, expected: Outcome) {
@@ -67,6 +73,11 @@ cases!(connects {
     prefer_uses_tls_if_it_can: &SECURE, "prefer", "other_ca", USER, Ok("t");
     prefer_stays_plain_if_the_server_has_no_tls: &PLAIN, "prefer", "ca", USER, Ok("f");
     prefer_stays_plain_if_the_server_rejects_tls: &SECURE, "prefer", "ca", "user=insecure", Ok("f");
+    prefer_reports_a_role_that_may_not_log_in: &SECURE, "prefer", "ca", "user=locked", Err("not permitted to log in");
+    prefer_reports_a_missing_certificate: &SECURE, "prefer", "ca", "user=certified", Err("valid client certificate");
+    prefer_reports_what_the_plain_login_met: &SECURE, "prefer", "ca", "user=locked_plain", Err("not permitted to log in");
+    allow_reports_a_role_that_may_not_log_in: &SECURE, "allow", "ca", "user=locked_plain", Err("not permitted to log in");
+    allow_reports_what_the_secure_login_met: &SECURE, "allow", "ca", "user=certified", Err("valid client certificate");
     require_takes_any_certificate: &SECURE, "require", "other_ca", USER, Ok("t");
     require_refuses_a_plain_server: &PLAIN, "require", "ca", USER, Err("does not support TLS");
     verify_ca_ignores_the_name: &MISNAMED, "verify-ca", "ca", USER, Ok("t");

@@ -25,7 +25,10 @@ pub struct Exit {
 impl Launch {
     pub fn new(binary: impl AsRef<Path>) -> Launch {
         let binary = std::path::absolute(binary).expect("the binary's path");
-        Launch { command: isolated(binary), folder: Scratch::create(), port: Port::reserve() }
+        let (mut command, folder) = (isolated(binary), Scratch::create());
+        // So that no certificate in a real ~/.postgresql is found.
+        command.env("HOME", folder.path());
+        Launch { command, folder, port: Port::reserve() }
     }
 
     /// The port that the proxy is expected to listen on.
