@@ -1,5 +1,9 @@
 //! The ways to start, and what a mistake in them is told.
 
+mod arguments;
+mod exposure;
+mod pgbouncer_files;
+
 use rig::{Client, Cluster, Database, Launch, PASSWORD, SCRAM_USER, frontend, output_of, psql};
 
 use crate::launch;
