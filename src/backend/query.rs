@@ -8,7 +8,7 @@ use super::Backend;
 use crate::session::{Findings, Origin, Question, Vars, timeout_setting};
 use crate::sql::{self, Effects};
 use crate::wire::reply::{self, Status};
-use crate::wire::request::{self, NO_TYPES};
+use crate::wire::request::{self, Format};
 use crate::wire::{CodecError, Frame, Frames, Report, put_frame};
 
 /// The longest row is the body of a routine.
@@ -61,9 +61,7 @@ impl Backend {
         on_row: impl FnMut(&[&[u8]]),
     ) -> Result<(), QueryError> {
         let mut out = BytesMut::new();
-        request::put_parse(&mut out, b"", sql.as_bytes(), NO_TYPES);
-        request::put_bind(&mut out, b"", b"", &[parameter]);
-        request::put_execute(&mut out, b"");
+        request::put_unnamed(&mut out, sql, Format::Text, &[parameter]);
         put_frame(&mut out, request::SYNC, &[]);
         self.exchange(out, on_row).await
     }
@@ -134,7 +132,9 @@ impl Backend {
 
     /// Gives the backend these settings and no others.
     pub async fn replay(&mut self, settings: &Vars) -> Result<(), QueryError> {
-        self.execute(&self.link.replay_query(settings)).await?;
+        let mut out = BytesMut::new();
+        self.link.put_replay(&mut out, settings);
+        self.exchange(out, |_| {}).await?;
         self.link.note_settings(settings.clone());
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! What the proxy notes about a statement that is about to run.
 
+use super::assignments::Assignments;
 use super::client::Judged;
 use super::holdings::Note;
 use super::outgoing::Outgoing;
@@ -24,7 +25,7 @@ pub struct Bound {
     pub effects: Effects,
     pub task: Box<Task>,
     /// Statements that give start-up values back afterwards.
-    pub restorations: Vec<String>,
+    pub restorations: Vec<Assignments>,
 }
 
 /// One statement on its way to the server.
@@ -70,7 +71,7 @@ impl Execution<'_> {
             && cx.catalog.sequences_are_read()
             && cx.policy.shares_backends()
         {
-            server.ahead(|server, audience| server.execute("DISCARD SEQUENCES", audience));
+            server.ahead(|server, audience| server.execute("DISCARD SEQUENCES", &[], audience));
         }
     }
 
@@ -196,7 +197,7 @@ impl Execution<'_> {
     }
 
     /// For a statement in the extended protocol: what to run after it to give start-up values back.
-    pub fn restorations(&self, session: &Session) -> Vec<String> {
+    pub fn restorations(&self, session: &Session) -> Vec<Assignments> {
         let details =
             self.judged.verdict.details.as_ref().filter(|details| details.command != Some(Command::DiscardAll));
         let Some(details) = details else { return vec![] };

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::BytesMut;
 use parking_lot::Mutex;
 
 use super::cache::Cache;
@@ -9,7 +10,7 @@ use super::execution::Bound;
 use super::locks::LockState;
 use super::message::Streamed;
 use super::requests::{Audience, Flow, Kind, Purpose};
-use super::settings::replay_query;
+use super::settings::put_replay;
 use super::{Holdings, Session, Vars};
 use crate::catalog::Definition;
 use crate::sql::Effects;
@@ -163,9 +164,9 @@ impl Link {
         self.reported = self.reported.with(name, value);
     }
 
-    /// The Query that gives the backend these settings and no others.
-    pub fn replay_query(&self, settings: &Vars) -> String {
-        replay_query(&self.settings, settings, self.hides_settings)
+    /// Writes what gives the backend these settings and no others. One ReadyForQuery answers it.
+    pub fn put_replay(&self, out: &mut BytesMut, settings: &Vars) {
+        put_replay(out, &self.settings, settings, self.hides_settings);
     }
 
     /// The backend has these settings and no others.

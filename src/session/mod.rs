@@ -5,6 +5,7 @@
 //! a backend. [`examine`] reads a client that has no backend, [`send`] and [`receive`] relay, and
 //! [`settle`] decides, between transactions, whether the backend may be shared.
 
+mod assignments;
 mod cache;
 mod client;
 mod detached;

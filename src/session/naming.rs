@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use super::assignments::Assignments;
 use super::cache::{PREFIX, ServerName};
 use super::client::Judged;
 use super::outgoing::Outgoing;
 use super::requests::{Audience, Change, Description, Kind, Purpose};
-use super::settings::assignments;
 use super::statement::{Entry, Held, Shape, Statement};
 use super::{Context, Event, Link, Pins, Session};
 use crate::sql::{Details, Effects, StatementUse};
@@ -122,15 +122,12 @@ impl Naming<'_, '_> {
         }
         let reported = server.link.reported.clone();
         let changes = statement.literal_changes(&reported);
-        let set = |server: &mut Outgoing<'_>, pairs: Vec<_>| {
-            assignments(pairs, true).map(|sql| server.execute(&sql, Audience::ClientOnError))
-        };
-        set(server, changes.iter().map(|&(name, then)| (name, Some(then))).collect());
+        server.assign(&Assignments::new(changes.iter().map(|&(name, then)| (name, Some(then))), true));
         let server_name = (!name.is_empty()).then(|| server.link.cache.new_name());
         let bytes = server_name.as_ref().map_or(name, ServerName::bytes);
         server.parse(bytes, statement.text(), statement.parameter_types(), Audience::ClientOnError, Purpose::None);
         describe(server, name, &statement, server_name);
-        set(server, changes.iter().map(|&(name, _)| (name, reported.get(name))).collect());
+        server.assign(&Assignments::new(changes.iter().map(|&(name, _)| (name, reported.get(name))), true));
         self.cx.counters.add(Count::StatementReplays, 1);
         self.hold()
     }

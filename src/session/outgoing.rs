@@ -1,9 +1,12 @@
 //! Writes to a backend. Each message that will be answered gets its request in the same step.
 
+use bytes::BytesMut;
+
 use super::Link;
+use super::assignments::Assignments;
 use super::cache::ServerName;
 use super::requests::{Audience, Kind, Purpose};
-use crate::wire::request::{self, CLOSE, DESCRIBE, FLUSH, NO_TYPES, PORTAL, STATEMENT, SYNC};
+use crate::wire::request::{self, CLOSE, DESCRIBE, FLUSH, Format, NO_TYPES, PORTAL, STATEMENT, SYNC};
 use crate::wire::{Output, Report, put_frame};
 
 pub struct Outgoing<'a> {
@@ -23,7 +26,12 @@ impl Outgoing<'_> {
 
     /// Only between transactions.
     pub fn own_query(&mut self, sql: &str, purpose: Purpose) {
-        request::put_query(self.out.buffer(), sql.as_bytes());
+        self.own_transaction(|out| request::put_query(out, sql.as_bytes()), purpose);
+    }
+
+    /// As [`Outgoing::own_query`], for any messages that one ReadyForQuery answers.
+    pub fn own_transaction(&mut self, put: impl FnOnce(&mut BytesMut), purpose: Purpose) {
+        put(self.out.buffer());
         self.link.flow.push(Kind::Simple, Audience::Proxy, purpose);
         self.link.flow.held = true;
         self.link.cache.unnamed = None;
@@ -53,16 +61,33 @@ impl Outgoing<'_> {
     }
 
     /// Runs one statement without touching the client's unnamed statement or portal.
-    pub fn execute(&mut self, sql: &str, audience: Audience) {
+    pub fn execute(&mut self, sql: &str, parameters: &[Box<[u8]>], audience: Audience) {
         let name = ServerName::OWN.bytes();
         // An error in a pipeline may have skipped the last Close.
         self.target(CLOSE, STATEMENT, name, audience, Purpose::None);
         self.parse(name, sql.as_bytes(), NO_TYPES, audience, Purpose::None);
-        request::put_bind(self.out.buffer(), name, name, &[]);
+        request::put_bind_in(self.out.buffer(), name, name, Format::Binary, parameters);
         request::put_execute(self.out.buffer(), name);
         (0..2).for_each(|_| self.link.flow.push(Kind::Extended, audience, Purpose::None));
         self.target(CLOSE, PORTAL, name, audience, Purpose::None);
         self.evict(name.into(), audience);
+    }
+
+    /// Changes settings among the client's extended messages.
+    pub fn assign(&mut self, assignments: &Assignments) {
+        if !assignments.is_empty() {
+            self.execute(&assignments.sql(), assignments.values(), Audience::ClientOnError);
+        }
+    }
+
+    /// Sends the values ahead of a client's Query, and returns the statement that assigns them from within it.
+    pub fn carry(&mut self, assignments: &Assignments) -> String {
+        let carrier = self.link.cache.new_name();
+        if let Some(types) = assignments.carrier_types() {
+            self.ahead(|server, audience| server.parse(carrier.bytes(), b"", &types, audience, Purpose::None));
+            self.link.cache.unwanted.push(carrier.bytes().into());
+        }
+        assignments.sql_with_carrier(carrier.bytes())
     }
 
     /// Puts messages of the proxy's own ahead of the client's next. They get a Sync of their own,

@@ -14,7 +14,7 @@ pub enum Kind {
     /// Parse, Bind, Describe, Execute or Close. After an error the server skips these up to a Sync.
     Extended,
     Sync,
-    /// Query or FunctionCall.
+    /// Query or FunctionCall, or a whole transaction of the proxy's own, up to its Sync.
     Simple,
 }
 

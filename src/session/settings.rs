@@ -1,12 +1,15 @@
-//! The SQL that gives a backend a client's settings.
+//! What gives a backend a client's settings.
 
 use std::time::Duration;
 
+use bytes::BytesMut;
+
 use super::Vars;
-use crate::sql::quote;
+use super::assignments::Assignments;
 
 pub const ROLE: &[u8] = b"role";
 pub const AUTHORIZATION: &[u8] = b"session_authorization";
+const STATEMENT_TIMEOUT: &[u8] = b"statement_timeout";
 
 /// Opens a Query of the proxy's own. A client's DEFERRABLE default would make it wait.
 pub const READ_COMMITTED: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;";
@@ -17,23 +20,15 @@ pub fn is_identity(name: &[u8]) -> bool {
     name == ROLE || name == AUTHORIZATION
 }
 
-/// One statement that makes these assignments in order. `None` resets.
-pub fn assignments<'a>(pairs: impl IntoIterator<Item = (&'a [u8], Option<&'a [u8]>)>, local: bool) -> Option<String> {
-    let call = |(name, value): (&[u8], Option<&[u8]>)| {
-        format!("pg_catalog.set_config({}, {}, {local})", quote(name), value.map_or("NULL".into(), quote))
-    };
-    let calls: Vec<String> = pairs.into_iter().map(call).collect();
-    (!calls.is_empty()).then(|| format!("SELECT {}", calls.join(", ")))
-}
-
-/// One statement that gives the start-up values back after a reset of `name`, or of all settings.
-pub fn restoration(origin: &Vars, name: Option<&[u8]>, local: bool) -> Option<String> {
+/// What gives the start-up values back after a reset of `name`, or of all settings.
+pub fn restoration(origin: &Vars, name: Option<&[u8]>, local: bool) -> Option<Assignments> {
     let was_reset = |candidate: &[u8]| name.map_or(!is_identity(candidate), |name| name == candidate);
-    assignments(origin.iter().filter(|(name, _)| was_reset(name)).map(|(name, value)| (name, Some(value))), local)
+    let pairs = origin.iter().filter(|(name, _)| was_reset(name)).map(|(name, value)| (name, Some(value)));
+    Some(Assignments::new(pairs, local)).filter(|assignments| !assignments.is_empty())
 }
 
-/// One Query that takes a backend from one set of settings to another.
-pub fn replay_query(from: &Vars, to: &Vars, resets_all: bool) -> String {
+/// Writes one transaction that takes a backend from one set of settings to another.
+pub fn put_replay(out: &mut BytesMut, from: &Vars, to: &Vars, resets_all: bool) {
     let nothing = Vars::default();
     let kept = if resets_all { &nothing } else { from };
     let removed = kept.iter().filter(|(name, _)| to.get(name).is_none()).map(|(name, _)| (name, None));
@@ -41,13 +36,15 @@ pub fn replay_query(from: &Vars, to: &Vars, resets_all: bool) -> String {
     // Settings change as the user who logged in, who may do all that any client of the pool did.
     let mut pairs = Vec::from_iter(from.get(AUTHORIZATION).map(|_| (AUTHORIZATION, None)));
     pairs.push((ROLE, Some(&b"none"[..])));
-    pairs.extend(removed.chain(changed).filter(|(name, _)| !is_identity(name)));
+    pairs.extend(removed.chain(changed).filter(|&(name, _)| !is_identity(name) && name != STATEMENT_TIMEOUT));
+    // The timeout is lifted meanwhile. SET LOCAL would draw a warning, since this is no transaction block.
+    pairs.push((STATEMENT_TIMEOUT, to.get(STATEMENT_TIMEOUT)));
     match to.get(AUTHORIZATION) {
         Some(user) => pairs.extend([(AUTHORIZATION, Some(user)), (ROLE, to.get(ROLE).or(Some(b"none")))]),
         None => pairs.push((ROLE, to.get(ROLE))),
     }
-    let reset = if resets_all { "RESET ALL;" } else { "" };
-    format!("{READ_COMMITTED}{NO_TIMEOUT}{reset}{};", assignments(pairs, false).unwrap_or_default())
+    let statements = ["SET statement_timeout = 0"].into_iter().chain(resets_all.then_some("RESET ALL"));
+    Assignments::new(pairs, false).put_transaction(out, statements);
 }
 
 /// Reads a value such as `200ms` or `1min`. A bare number is milliseconds.

@@ -49,9 +49,14 @@ impl Task {
     }
 
     pub fn complete(&mut self, tag: &[u8], session: &mut Session, link: &mut Link) {
-        self.hidden.pop_front_if(|hidden| *hidden == self.completed);
+        let is_restoration = self.hidden.pop_front_if(|hidden| *hidden == self.completed).is_some();
         self.completed += 1;
         match tag.strip_suffix(b"\0").unwrap_or(tag) {
+            // The values were not there, as after DEALLOCATE ALL, so a probe must find what was reset.
+            b"SELECT 0" if is_restoration => {
+                self.knows_settings = false;
+                link.doubt_about(Effects::LISTED_SETTINGS);
+            }
             b"DEALLOCATE" => {
                 if let Some(name) = self.deallocations.pop_front() {
                     link.lent.retain(|lent| *lent != name);
@@ -120,7 +125,7 @@ impl Task {
                 set_settings(session.origin.settings.clone(), session, link);
                 session.statements = session.statements.take().filter(|_| !self.discards);
                 if !self.discards {
-                    // The real one has committed, so the start-up values can come back in a Query of their own.
+                    // The real one has committed, so the start-up values can come back in a transaction of their own.
                     link.settings = Default::default();
                     link.needs_replay = link.settings != session.settings;
                 }

@@ -5,11 +5,13 @@ pub fn quote(bytes: &[u8]) -> String {
     let is_plain = |byte: &u8| matches!(byte, b' '..=b'~') && !matches!(byte, b'\'' | b'\\');
     match str::from_utf8(bytes) {
         Ok(text) if bytes.iter().all(is_plain) => format!("'{text}'::pg_catalog.text"),
-        _ => format!(
-            "pg_catalog.convert_from(pg_catalog.decode('{}', 'hex'), pg_catalog.getdatabaseencoding())",
-            hex::encode(bytes)
-        ),
+        _ => text_of(&format!("pg_catalog.decode('{}', 'hex')", hex::encode(bytes))),
     }
+}
+
+/// An expression of type `text`, for one of type `bytea` that is in the server's encoding.
+pub fn text_of(expression: &str) -> String {
+    format!("pg_catalog.convert_from({expression}, pg_catalog.getdatabaseencoding())")
 }
 
 /// An expression that gives the text `expression` in a form for [`decode_hex`].

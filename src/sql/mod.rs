@@ -21,7 +21,7 @@ pub use arguments::Argument;
 pub use command::{setting_effects, setting_names};
 pub use dialect::Dialect;
 pub use effects::Effects;
-pub use literal::{decode_hex, hex_of, quote};
+pub use literal::{decode_hex, hex_of, quote, text_of};
 pub use lock::{Action, Call, CallSite, Function, Key, Level, Mode};
 pub use memo::Memo;
 pub use verdict::{Command, Details, Reset, Routine, SettingCall, StatementUse, Verdict};

@@ -130,14 +130,38 @@ pub fn put_parse(out: &mut BytesMut, name: &[u8], text: &[u8], types: &[u8]) {
 
 pub const NO_TYPES: &[u8] = &[0, 0];
 
+#[derive(Debug, Clone, Copy)]
+pub enum Format {
+    Text = 0,
+    Binary = 1,
+}
+
 /// A Bind with text parameters and text results.
 pub fn put_bind(out: &mut BytesMut, portal: &[u8], statement: &[u8], parameters: &[&[u8]]) {
-    let mut values = (parameters.len() as u16).to_be_bytes().to_vec();
+    put_bind_in(out, portal, statement, Format::Text, parameters);
+}
+
+/// As [`put_bind`], with all the parameters in `format`.
+pub fn put_bind_in(
+    out: &mut BytesMut,
+    portal: &[u8],
+    statement: &[u8],
+    format: Format,
+    parameters: &[impl AsRef<[u8]>],
+) {
+    let mut values = [1, format as u16, parameters.len() as u16].map(u16::to_be_bytes).concat();
     for parameter in parameters {
-        values.extend((parameter.len() as u32).to_be_bytes());
-        values.extend(*parameter);
+        values.extend((parameter.as_ref().len() as u32).to_be_bytes());
+        values.extend(parameter.as_ref());
     }
-    put_frame(out, BIND, &[portal, b"\0", statement, b"\0\0\0", &values, b"\0\0"]);
+    put_frame(out, BIND, &[portal, b"\0", statement, b"\0", &values, b"\0\0"]);
+}
+
+/// Parse, Bind and Execute of the unnamed statement.
+pub fn put_unnamed(out: &mut BytesMut, sql: &str, format: Format, parameters: &[impl AsRef<[u8]>]) {
+    put_parse(out, b"", sql.as_bytes(), NO_TYPES);
+    put_bind_in(out, b"", b"", format, parameters);
+    put_execute(out, b"");
 }
 
 pub fn put_execute(out: &mut BytesMut, portal: &[u8]) {

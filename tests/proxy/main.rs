@@ -43,6 +43,7 @@ mod pinned_state;
 mod probe;
 mod protocol;
 mod sequences;
+mod server_log;
 mod server_trouble;
 mod settings;
 mod starting;

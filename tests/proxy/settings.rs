@@ -34,6 +34,8 @@ cases!(carries {
     set_time_zone_is_carried: &["set time zone interval '-08:00' hour to minute"], "show timezone", "<-08>+08";
     set_schema_is_carried: &["set schema 'a b'"], "show search_path", "\"a b\"";
     empty_search_path_is_carried: &["select set_config('search_path', '', false)"], "show search_path", "";
+    statement_timeout_is_carried:
+        &["set statement_timeout = '1h'", "set work_mem = '9MB'"], "show statement_timeout", "1h";
     set_names_is_carried: &["set names 'latin1'"], "show client_encoding", "LATIN1";
     set_xml_option_is_carried: &["set xml option document"], "show xmloption", "document";
     session_characteristics_are_carried:
@@ -127,6 +129,26 @@ fn parameter_status_is_always_true() {
             }
         }
     }
+}
+
+#[test]
+fn replay_does_not_wait_under_a_deferrable_default() {
+    let rig = setup().sql("create table t (id int)").pool_size(1).start();
+    let (mut client, mut other) = (rig.client(), rig.client());
+    client.run("set work_mem = '9MB'");
+    other.run("set session characteristics as transaction isolation level serializable, read only, deferrable");
+    let mut writer = rig.db.direct();
+    writer.run("begin isolation level serializable; insert into t values (1)");
+    assert_eq!(client.value(WORK_MEM), "9MB");
+}
+
+#[test]
+fn unnamed_statement_survives_a_replay() {
+    let rig = setup().pool_size(1).start();
+    let (mut client, mut other) = (rig.client_with(&[("work_mem", "9MB")]), rig.client());
+    client.sync(&[parse("", WORK_MEM)]).ok();
+    other.sync(&[call("", &[])]).fails("26000");
+    assert_eq!(client.sync(&[call("", &[])]).value(), "9MB");
 }
 
 #[test]

@@ -67,6 +67,24 @@ cases!(returns_to_the_startup_value {
 });
 
 #[test]
+fn reset_fails_with_its_query() {
+    let rig = setup().start();
+    let mut client = rig.client_with(&[("work_mem", "8MB")]);
+    client.run("set work_mem = '9MB'");
+    client.query("reset all; select 1 / 0").fails("22012");
+    rig.assert_private(&mut client, WORK_MEM, "9MB", "4MB");
+}
+
+#[test]
+fn reset_returns_to_it_in_any_encoding() {
+    let rig = setup().start();
+    let mut client = rig.client_with(&[("app.tenant", "é€")]);
+    client.run("set names 'latin1'; set app.tenant = 'a'");
+    let reply = client.run("reset app.tenant; select encode(convert_to(current_setting('app.tenant'), 'utf8'), 'hex')");
+    assert_eq!(reply.value(), hex::encode("é€"));
+}
+
+#[test]
 fn startup_role_cannot_be_shed_by_any_reset() {
     let rig = setup().start();
     let mut client = rig.client_with(&[("role", "alice")]);

@@ -93,7 +93,9 @@ impl<'a> Sender<'a> {
         link.in_flight |= effects;
         link.flow.push(Kind::Extended, Audience::Client, Purpose::Execution(task));
         self.server.out.forward(self.at, message.len());
-        restorations.iter().for_each(|sql| self.server.execute(sql, Audience::ClientOnError));
+        for restoration in &restorations {
+            self.server.assign(restoration);
+        }
         if effects.intersects(Effects::COPY | Effects::DEALLOCATES) {
             self.server.hold();
         }

@@ -10,7 +10,7 @@ use super::message::{Message, Streamed};
 use super::naming::{Naming, Route};
 use super::outgoing::Outgoing;
 use super::requests::{Audience, Kind, Purpose};
-use super::settings::replay_query;
+use super::settings::put_replay;
 use super::{Actions, Context, Event, Link, Session};
 use crate::sql::{Dialect, Effects};
 use crate::stats::Count;
@@ -120,11 +120,13 @@ impl<'a> Sender<'a> {
         let check = link.check_query.take();
         let resets = std::mem::take(&mut link.needs_reset);
         link.hides_settings &= !resets;
-        let replay = (resets || link.settings != self.session.settings)
-            .then(|| replay_query(&link.settings, &self.session.settings, resets));
-        self.cx.counters.add(Count::SettingReplays, replay.is_some().into());
-        for sql in check.as_deref().into_iter().chain(replay.as_deref()) {
-            self.server.own_query(sql, Purpose::Replay(None));
+        let (from, to) = (link.settings.clone(), &self.session.settings);
+        if let Some(sql) = check {
+            self.server.own_query(&sql, Purpose::Replay(None));
+        }
+        if resets || from != *to {
+            self.cx.counters.add(Count::SettingReplays, 1);
+            self.server.own_transaction(|out| put_replay(out, &from, to, resets), Purpose::Replay(None));
         }
     }
 

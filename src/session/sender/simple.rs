@@ -2,13 +2,14 @@
 
 use super::Sender;
 use crate::session::Pins;
+use crate::session::assignments::Assignments;
 use crate::session::client::Judged;
 use crate::session::detached::deallocate_locally;
 use crate::session::execution::Execution;
 use crate::session::message::{Message, Streamed};
 use crate::session::naming::Route;
 use crate::session::requests::{Audience, Kind, Purpose};
-use crate::session::settings::{READ_COMMITTED, assignments, restoration};
+use crate::session::settings::restoration;
 use crate::session::task::Task;
 use crate::sql::{Analyzer, Command, Effects, Verdict};
 use crate::wire::reply::Status;
@@ -22,8 +23,16 @@ const LARGE_OBJECT_FUNCTIONS: [u32; 13] = [715, 952, 953, 954, 955, 956, 957, 95
 const BLOCKING_FUNCTIONS: [u32; 8] = [2880, 2881, 2886, 2887, 3089, 3090, 3093, 3094];
 
 /// All that `DISCARD ALL` does, but for dropping the statements and plans that clients share.
-const DISCARD: &str = "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; UNLISTEN *; \
-    SELECT pg_catalog.pg_advisory_unlock_all(); DISCARD TEMP; DISCARD SEQUENCES; RESET ALL;";
+const DISCARD: [&str; 8] = [
+    "CLOSE ALL",
+    "SET SESSION AUTHORIZATION DEFAULT",
+    "RESET ROLE",
+    "UNLISTEN *",
+    "SELECT pg_catalog.pg_advisory_unlock_all()",
+    "DISCARD TEMP",
+    "DISCARD SEQUENCES",
+    "RESET ALL",
+];
 
 impl<'a> Sender<'a> {
     #[inline]
@@ -96,7 +105,8 @@ impl<'a> Sender<'a> {
             .flat_map(|details| &details.resets)
             .filter(|_| verdict.command() != Some(&Command::DiscardAll))
         {
-            if let Some(sql) = restoration(&self.session.origin.settings, reset.name.as_deref(), reset.local) {
+            if let Some(restored) = restoration(&self.session.origin.settings, reset.name.as_deref(), reset.local) {
+                let sql = self.server.carry(&restored);
                 rewritten.extend([&text[copied..reset.end], b"\n;", sql.as_bytes()].concat());
                 copied = reset.end;
                 task.hidden.push_back(reset.index + task.hidden.len() + 1);
@@ -120,10 +130,9 @@ impl<'a> Sender<'a> {
         );
         task.discards = true;
         let origin = &self.session.origin.settings;
-        let statements = if has_own_statements { "DEALLOCATE ALL; DISCARD PLANS;" } else { "" };
-        let restored = assignments(origin.iter().map(|(name, value)| (name, Some(value))), false).unwrap_or_default();
-        let sql = format!("{READ_COMMITTED}{DISCARD}{statements}{restored}");
-        request::put_query(self.server.out.buffer(), sql.as_bytes());
+        let own: &[&str] = if has_own_statements { &["DEALLOCATE ALL", "DISCARD PLANS"] } else { &[] };
+        let restored = Assignments::new(origin.iter().map(|(name, value)| (name, Some(value))), false);
+        restored.put_transaction(self.server.out.buffer(), DISCARD.iter().chain(own).copied());
         self.push_query(Some(task));
         self.server.link.flow.held = true;
         Route::Replaced
