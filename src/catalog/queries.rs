@@ -1,7 +1,8 @@
 //! The SQL that reads the catalog. It deparses nothing, so it never waits for DDL, and it needs
 //! no privilege. The first column of each row says what the row is.
 
-/// Opens a transaction of the proxy's own on a backend that may carry any client's settings.
+/// Opens a transaction of the proxy's own on a backend that may carry any client's settings. After it, a
+/// bare name is `pg_catalog`'s: `pg_temp` is listed because it would otherwise be searched first.
 pub const PRELUDE: &str = "SET LOCAL statement_timeout = 0; SET LOCAL ROLE NONE; \
     SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL client_encoding = SQL_ASCII; \
     SET LOCAL lock_timeout = '2s'; SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL jit = off; \
@@ -22,7 +23,8 @@ pub enum Scope {
 /// One row, whose last column changes when the catalogs do. Temporary objects do not count.
 pub fn fingerprint_query(scope: Scope) -> String {
     let part = |catalog: &str, value: &str, filter: &str| {
-        format!("(SELECT count(*) || ':' || coalesce(sum({value}), 0) FROM {catalog} WHERE {filter})")
+        // Not `||`: a database's own implicit casts to text would make that ambiguous.
+        format!("(SELECT concat(count(*), ':', sum({value})) FROM {catalog} WHERE {filter})")
     };
     let lasting = |catalog, relation: &str, filter: &str| {
         part(catalog, "xmin::text::int8", &format!("{relation} NOT IN (TABLE temporary_objects) AND {filter}"))

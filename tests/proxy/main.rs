@@ -42,6 +42,7 @@ mod parking;
 mod pinned_state;
 mod probe;
 mod protocol;
+mod search_path;
 mod sequences;
 mod server_log;
 mod server_trouble;

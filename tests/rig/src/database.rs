@@ -88,7 +88,7 @@ impl Database {
     pub fn locks(&self) -> Vec<Lock> {
         let rows = self.run(
             "select case objsubid when 1 then (classid::int8 << 32 | objid::int8)::text
-                        else classid::int4 || ',' || objid::int4 end, mode, granted, pid
+                        else concat(classid::int4, ',', objid::int4) end, mode, granted, pid
              from pg_locks where locktype = 'advisory'
                 and database = (select oid from pg_database where datname = current_database())",
         );
