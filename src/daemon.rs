@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, PipeWriter, Read, Write};
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::process;
 
@@ -37,9 +38,10 @@ pub fn switch_user(name: &str) -> io::Result<()> {
     switch().map_err(|error| explain(error, format!("cannot become user \"{name}\"")))
 }
 
-/// A background process whose parent still waits to hear whether it started.
+/// A background process whose parent still waits to hear whether it started. On a failure the pipe
+/// stays open until the exit, so that the error is written before the parent returns.
 #[must_use = "the parent reports a failure unless `ready` is called"]
-pub struct Detached(PipeWriter);
+pub struct Detached(ManuallyDrop<PipeWriter>);
 
 /// Moves to the background; only the child returns. The parent exits with 0 at [`Detached::ready`],
 /// and with 1 if the child ends first. Until then the child's errors still reach the terminal.
@@ -55,18 +57,18 @@ pub fn detach() -> io::Result<Detached> {
         process::exit(i32::from(reader.read_exact(&mut [0]).is_err()));
     }
     unistd::setsid()?;
-    Ok(Detached(writer))
+    Ok(Detached(ManuallyDrop::new(writer)))
 }
 
 impl Detached {
     /// Lets go of the terminal and lets the parent exit.
-    pub fn ready(mut self) -> io::Result<()> {
+    pub fn ready(self) -> io::Result<()> {
         let null = File::options().read(true).write(true).open("/dev/null")?;
         unistd::dup2_stdin(&null)?;
         unistd::dup2_stdout(&null)?;
         unistd::dup2_stderr(&null)?;
         // A parent that was killed while it waited is no reason to stop.
-        let _ = self.0.write_all(&[1]);
+        let _ = ManuallyDrop::into_inner(self.0).write_all(&[1]);
         Ok(())
     }
 }

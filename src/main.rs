@@ -19,13 +19,12 @@ use tokio::signal::unix::{SignalKind, signal};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 fn main() -> ExitCode {
-    match start(&Cli::from_args()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("lockkeeper: {error}");
-            ExitCode::FAILURE
-        }
+    let result = start(&Cli::from_args());
+    if let Err(error) = &result {
+        logging::print_error(&format!("lockkeeper: {error}"));
     }
+    logging::flush();
+    if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 fn start(cli: &Cli) -> Result<()> {
@@ -37,15 +36,16 @@ fn start(cli: &Cli) -> Result<()> {
     let descriptors = daemon::raise_file_limit();
     // Before any other file is read, so that what loads now also loads at a reload.
     config.settings.user.as_deref().filter(|_| !cli.check).map(daemon::switch_user).transpose()?;
+    // Before the log starts, since a fork would lose its threads.
+    let detached = (cli.daemon && !cli.check).then(daemon::detach).transpose()?;
     let logging = Logging::init(cli.quiet);
     let setup = Setup::load(config)?;
     if cli.check {
-        println!("The configuration is valid.");
+        logging::print("The configuration is valid.");
         return Ok(());
     }
     let settings = setup.settings();
     logging.apply(settings)?;
-    let detached = cli.daemon.then(daemon::detach).transpose()?;
     let _pidfile = settings.pidfile.as_deref().map(Pidfile::create).transpose()?;
     setup.config.no_effect_keys().for_each(logging::note_no_effect);
     if let Some(limit) = descriptors.filter(|&limit| limit < settings.max_client_conn as u64) {
@@ -69,8 +69,13 @@ async fn serve(setup: Setup, source: Source, logging: Logging, detached: Option<
     let proxy = Proxy::start(pooler, listeners, source, logging, admin::serve_console);
     admin::start(&proxy).await?;
     proxy.listeners.iter().for_each(|listener| tracing::info!("listening on {}", listener.address));
-    config.application_url().inspect(|url| println!("Give your application this URL, with the same password: {url}"));
-    detached.map(Detached::ready).transpose()?;
+    if let Some(url) = config.application_url() {
+        logging::print(&format!("Give your application this URL, with the same password: {url}"));
+    }
+    if let Some(detached) = detached {
+        logging::flush();
+        detached.ready()?;
+    }
     daemon::notify(State::Ready);
 
     // A second request to stop does not wait.

@@ -36,6 +36,7 @@ mod limits;
 mod lock_cost;
 mod lock_counting;
 mod lock_spellings;
+mod log_outputs;
 mod loss;
 mod machine;
 mod parking;
