@@ -13,7 +13,7 @@ use lockkeeper::net::Listener;
 use lockkeeper::pool::{Pooler, Shutdown};
 use lockkeeper::proxy::Proxy;
 use lockkeeper::setup::Setup;
-use lockkeeper::threads::Threads;
+use lockkeeper::threads::{Threads, run_vital};
 use tokio::signal::unix::{SignalKind, signal};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -52,7 +52,7 @@ fn start(cli: &Cli) -> Result<()> {
         tracing::warn!("the limit of {limit} open files is below max_client_conn, and will be reached first");
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(serve(setup, source, logging, detached));
+    let result = run_vital("the control thread", || runtime.block_on(serve(setup, source, logging, detached)));
     // The workers use its timers until the process is gone.
     std::mem::forget(runtime);
     result

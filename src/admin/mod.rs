@@ -11,8 +11,9 @@ pub use console::serve as serve_console;
 pub use http::check_health;
 
 use crate::proxy::Proxy;
+use crate::threads::vital;
 
 pub async fn start(proxy: &Arc<Proxy>) -> io::Result<()> {
-    proxy.pooler.threads.spawn(views::take_averages(proxy.pooler.clone()));
+    proxy.pooler.threads.spawn(vital("the averaging of statistics", views::take_averages(proxy.pooler.clone())));
     http::start(proxy).await
 }

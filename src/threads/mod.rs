@@ -2,9 +2,12 @@
 //!
 //! The control thread runs Tokio, and has all the timers. A worker has an event loop of its own, and
 //! whatever it asks of Tokio is done on the control thread.
+//!
+//! A panic ends only its own task, unless that is [`vital`].
 
 mod batch;
 pub mod spread;
+mod vital;
 mod worker;
 
 use std::cell::Cell;
@@ -15,6 +18,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::time::Sleep;
 
+pub use vital::{run_vital, vital};
 pub use worker::{Batched, Watch, Worker};
 
 use crate::clock::Moment;
@@ -75,7 +79,7 @@ impl Threads {
                 let _control = control.enter();
                 INDEX.set(index);
                 WORKER.set(Some(worker));
-                worker.run(is_batched);
+                run_vital("a worker", || worker.run(is_batched));
             })?;
             Ok(worker)
         };

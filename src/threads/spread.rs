@@ -37,6 +37,10 @@ fn others_time() -> Duration {
 
 /// Runs on the control thread. `percent` gives `worker_busy_percent`.
 pub async fn adjust(workers: usize, percent: impl Fn() -> usize) {
+    super::vital("the spreading of clients over workers", follow_load(workers, percent)).await;
+}
+
+async fn follow_load(workers: usize, percent: impl Fn() -> usize) {
     let (mut sampled, mut spent, mut last_needed) = (Moment::now(), others_time(), Moment::now());
     IN_USE.store(needed(Duration::ZERO, TICK, percent(), workers), Ordering::Relaxed);
     loop {

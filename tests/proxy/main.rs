@@ -39,6 +39,7 @@ mod lock_spellings;
 mod log_outputs;
 mod loss;
 mod machine;
+mod panics;
 mod parking;
 mod pinned_state;
 mod probe;
