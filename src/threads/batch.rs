@@ -156,7 +156,7 @@ mod tests {
         assert_eq!(unsent[0], b"word");
         for ((mut ours, mut theirs), unsent) in pairs.into_iter().zip(unsent).skip(1) {
             ours.write_all(&unsent).unwrap();
-            drop(ours);
+            ours.shutdown(std::net::Shutdown::Write).unwrap();
             let mut arrived = String::new();
             theirs.read_to_string(&mut arrived).unwrap();
             assert_eq!(arrived, "word");
