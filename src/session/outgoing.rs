@@ -80,14 +80,14 @@ impl Outgoing<'_> {
         }
     }
 
-    /// Sends the values ahead of a client's Query, and returns the statement that assigns them from within it.
-    pub fn carry(&mut self, assignments: &Assignments) -> String {
+    /// Sends the values ahead of a client's Query, in a statement that is closed after it.
+    pub fn carry(&mut self, assignments: &Assignments) -> ServerName {
         let carrier = self.link.cache.new_name();
         if let Some(types) = assignments.carrier_types() {
             self.ahead(|server, audience| server.parse(carrier.bytes(), b"", &types, audience, Purpose::None));
             self.link.cache.unwanted.push(carrier.bytes().into());
         }
-        assignments.sql_with_carrier(carrier.bytes())
+        carrier
     }
 
     /// Puts messages of the proxy's own ahead of the client's next. They get a Sync of their own,

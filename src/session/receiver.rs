@@ -6,6 +6,7 @@ use super::cache::PREFIX;
 use super::naming::{confirm_change, confirm_shape};
 use super::requests::{Audience, Kind, Purpose, Request};
 use super::settle::conclude;
+use super::task::Edit;
 use super::{Actions, Context, Event, Failure, Link, Session};
 use crate::config::PoolMode;
 use crate::stats::Count;
@@ -137,6 +138,10 @@ impl Receiver<'_> {
         let is_hidden = matches!(&request.purpose, Purpose::Execution(task) if task.is_hiding());
         match (&mut request.purpose, tag) {
             (Purpose::Execution(task), DATA_ROW) => task.row(body),
+            (Purpose::Execution(task), COMMAND_COMPLETE) if task.edit() == Some(Edit::DeallocateAll) => {
+                reply::put_complete(self.client.buffer(), "DEALLOCATE ALL");
+                task.complete(b"DEALLOCATE ALL", self.session, self.link);
+            }
             (Purpose::Execution(task), COMMAND_COMPLETE) => task.complete(body, self.session, self.link),
             (Purpose::Execution(task), PORTAL_SUSPENDED) => task.stop_counting(self.link),
             (Purpose::Describe(description), PARAMETER_DESCRIPTION) => description.parameter_types = body.into(),

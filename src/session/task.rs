@@ -8,6 +8,15 @@ use super::{Event, Link, Pins, Session, Vars};
 use crate::sql::{Action, Call, Command, Effects};
 use crate::wire::{reply, sqlstate};
 
+/// A statement of the proxy's own in a client's Query.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Edit {
+    /// It is added, to give start-up values back.
+    Restoration,
+    /// It stands in for the client's `DEALLOCATE ALL`, which would drop those values.
+    DeallocateAll,
+}
+
 /// A statement whose answer the proxy reads.
 #[derive(Debug, Default)]
 pub struct Task {
@@ -28,7 +37,7 @@ pub struct Task {
     pub failed: bool,
     pub deallocations: VecDeque<Box<[u8]>>,
     /// The positions of the proxy's own statements in the Query, and how many have completed in all.
-    pub hidden: VecDeque<usize>,
+    pub edits: VecDeque<(usize, Edit)>,
     pub completed: usize,
     /// The Query is the proxy's rendering of `DISCARD ALL`.
     pub discards: bool,
@@ -37,7 +46,11 @@ pub struct Task {
 impl Task {
     /// Whether the statement that is answering now is the proxy's own.
     pub fn is_hiding(&self) -> bool {
-        self.discards || self.hidden.front() == Some(&self.completed)
+        self.discards || self.edit().is_some()
+    }
+
+    pub fn edit(&self) -> Option<Edit> {
+        self.edits.front().filter(|(position, _)| *position == self.completed).map(|(_, edit)| *edit)
     }
 
     pub fn row(&mut self, body: &[u8]) {
@@ -49,11 +62,11 @@ impl Task {
     }
 
     pub fn complete(&mut self, tag: &[u8], session: &mut Session, link: &mut Link) {
-        let is_restoration = self.hidden.pop_front_if(|hidden| *hidden == self.completed).is_some();
+        let edit = self.edits.pop_front_if(|(position, _)| *position == self.completed).map(|(_, edit)| edit);
         self.completed += 1;
         match tag.strip_suffix(b"\0").unwrap_or(tag) {
-            // The values were not there, as after DEALLOCATE ALL, so a probe must find what was reset.
-            b"SELECT 0" if is_restoration => {
+            // The values were gone, as after a routine's DEALLOCATE ALL, so a probe must find what was reset.
+            b"SELECT 0" if edit == Some(Edit::Restoration) => {
                 self.knows_settings = false;
                 link.doubt_about(Effects::LISTED_SETTINGS);
             }

@@ -1,5 +1,6 @@
 //! What the analyzer found in a statement.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::arguments::Argument;
@@ -41,6 +42,8 @@ pub struct Details {
     pub settings: Vec<Box<[u8]>>,
     pub setting_calls: Vec<SettingCall>,
     pub resets: Vec<Reset>,
+    /// Each `DEALLOCATE ALL`: its position among the statements, and its text from the end of the one before.
+    pub full_deallocations: Vec<(usize, Range<usize>)>,
     /// Prepared statements that the SQL names, in order.
     pub statements: Vec<(StatementUse, Box<[u8]>)>,
 }

@@ -68,7 +68,7 @@ fn own_queries_are_right_under(definitions: &str) {
     client.sync(&[parse("s", "select 'a'")]).ok();
     client.run("set app.tenant = 'b'; set timezone = 'UTC'");
     assert_eq!(rig.displaced(|| client.sync(&[call("s", &[])]).value()), "a");
-    assert_eq!(client.value("reset all; show app.tenant"), "é");
+    assert_eq!(client.value("deallocate all; reset all; show app.tenant"), "é");
     client.execute("reset app.tenant", &[]).ok();
 
     // Each part of a probe, with temporary objects in the way too.

@@ -87,7 +87,15 @@ cases!(startup_value_returns_untold {
         let reply = client.send(&[unnamed("select 1", &[]), query(format!("reset all; {TOKEN}"))]).reply();
         assert_eq!(reply.value(), SECRET);
     };
-    reset_after_deallocate_all_is_untold: |client| drop(client.run("deallocate all; reset all"));
+    reset_after_deallocate_all_is_untold: |client| {
+        client.sync(&[parse("s", "select 1")]).ok();
+        let reply = client.run(format!("prepare \"P\" as select; reset work_mem; /* */ deallocate all; reset all; {TOKEN}"));
+        assert_eq!(reply.tags(), ["PREPARE", "RESET", "DEALLOCATE ALL", "RESET", "SELECT 1"]);
+        assert_eq!(reply.value(), SECRET);
+        client.sync(&[call("s", &[])]).fails("26000");
+    };
+    reset_after_a_hidden_deallocate_all_is_untold:
+        |client| drop(client.run("do $$ begin execute 'deallocate all'; end $$; reset all"));
 });
 
 #[test]

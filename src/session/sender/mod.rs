@@ -1,6 +1,7 @@
 //! From a client to its backend.
 
 mod extended;
+mod resets;
 mod simple;
 
 use bytes::BytesMut;

@@ -1,6 +1,6 @@
 //! Query and FunctionCall: one message, and one ReadyForQuery.
 
-use super::Sender;
+use super::{Sender, resets};
 use crate::session::Pins;
 use crate::session::assignments::Assignments;
 use crate::session::client::Judged;
@@ -9,12 +9,11 @@ use crate::session::execution::Execution;
 use crate::session::message::{Message, Streamed};
 use crate::session::naming::Route;
 use crate::session::requests::{Audience, Kind, Purpose};
-use crate::session::settings::restoration;
 use crate::session::task::Task;
 use crate::sql::{Analyzer, Command, Effects, Verdict};
 use crate::wire::reply::Status;
-use crate::wire::request::{self, QUERY};
-use crate::wire::{Cursor, HEADER_LEN, Report, put_frame};
+use crate::wire::request;
+use crate::wire::{Cursor, HEADER_LEN, Report};
 
 /// `lo_open`, `loread` and the other functions that libpq calls for large objects.
 const LARGE_OBJECT_FUNCTIONS: [u32; 13] = [715, 952, 953, 954, 955, 956, 957, 958, 964, 1004, 3170, 3171, 3172];
@@ -98,26 +97,14 @@ impl<'a> Sender<'a> {
         let mut task = execution.begin(self.session, self.server.link, self.cx, self.events);
         Execution::record(judged, self.server.link);
 
-        // The start-up values come back before the next statement, even one in this Query.
-        let (mut rewritten, mut copied) = (Vec::new(), 0);
-        for reset in details
-            .iter()
-            .flat_map(|details| &details.resets)
-            .filter(|_| verdict.command() != Some(&Command::DiscardAll))
-        {
-            if let Some(restored) = restoration(&self.session.origin.settings, reset.name.as_deref(), reset.local) {
-                let sql = self.server.carry(&restored);
-                rewritten.extend([&text[copied..reset.end], b"\n;", sql.as_bytes()].concat());
-                copied = reset.end;
-                task.hidden.push_back(reset.index + task.hidden.len() + 1);
-            }
-        }
+        let origin = &self.session.origin.settings;
+        let rewritten = details
+            .filter(|details| details.command != Some(Command::DiscardAll))
+            .and_then(|details| resets::rewrite(text, details, origin, &mut self.server, &mut task));
         self.push_query(Some(task));
         self.server.link.flow.held = verdict.effects.intersects(Effects::COPY | Effects::DEALLOCATES);
-        if rewritten.is_empty() {
-            return Route::AsItIs;
-        }
-        put_frame(self.server.out.buffer(), QUERY, &[&rewritten, &text[copied..], b"\0"]);
+        let Some(rewritten) = rewritten else { return Route::AsItIs };
+        request::put_query(self.server.out.buffer(), &rewritten);
         Route::Replaced
     }
 

@@ -78,6 +78,8 @@ struct Findings {
     /// What the statements so far amount to, together.
     whole: Option<Command>,
     statements: usize,
+    /// The offset at which the last of them ends.
+    last_end: usize,
     statement: Statement,
     last_name: Name,
     utf8: bool,
@@ -95,6 +97,7 @@ impl Findings {
             details: None,
             whole: None,
             statements: 0,
+            last_end: 0,
             statement: Statement::default(),
             last_name: Name::EMPTY,
             utf8: dialect.is_utf8(),
@@ -157,6 +160,11 @@ impl Pass<'_> {
         if self.findings.statement.effects.contains(Effects::DDL) {
             self.definition();
         }
+        if command == Some(Command::DeallocateAll) {
+            self.list((self.findings.statements, self.findings.last_end..end), |details| {
+                &mut details.full_deallocations
+            });
+        }
         let findings = &mut *self.findings;
         if let Some(details) = &mut findings.details {
             let own = details.resets.iter_mut().rev().take_while(|reset| reset.index == findings.statements);
@@ -170,6 +178,7 @@ impl Pass<'_> {
         findings.effects |= findings.statement.effects;
         findings.statement = Statement::default();
         findings.statements += 1;
+        findings.last_end = end;
     }
 
     fn lone_call(&self) -> Option<Command> {
