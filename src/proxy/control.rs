@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Proxy;
+use crate::auth::Hba;
 use crate::clock::Moment;
 use crate::config::Config;
 use crate::daemon::{self, State};
@@ -68,7 +69,13 @@ impl Proxy {
     fn configure(&self, change: impl FnOnce(&Config) -> Result<Config, SetupError>) -> Result<(), ReloadError> {
         let _alone = self.configuring.lock();
         let load = || {
-            let setup = Setup::load(change(&self.pooler.setup().config)?)?;
+            let running = self.pooler.setup();
+            let setup = Setup::load(change(&running.config)?)?;
+            // A start puts up with such a line. A new one would lock out clients that are being served.
+            let known = running.hba.as_ref().map_or(&[][..], Hba::mistakes);
+            if let Some(mistake) = setup.hba.iter().flat_map(Hba::mistakes).find(|mistake| !known.contains(mistake)) {
+                return Err(SetupError::Invalid(mistake.clone()).into());
+            }
             self.logging.apply(setup.settings())?;
             Ok::<_, ReloadError>(setup)
         };

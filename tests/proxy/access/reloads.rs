@@ -62,3 +62,14 @@ fn a_connection_that_was_silent_meets_the_new_rules() {
     let answer = client.send(&[startup(&[("user", "alice"), ("database", "app")])]).read_until(b"RE");
     assert!(answer.fatal().text.contains("rejected"));
 }
+
+#[test]
+fn a_reload_puts_up_with_an_old_mistake_in_the_rules_and_refuses_a_new_one() {
+    needs_proxy!();
+    let db = Database::create(Cluster::shared());
+    let proxy = serve_by_rules(&db, "host all all all trust\nstray", &users(&["postgres"]), "");
+    proxy.console().0.run("RELOAD");
+    proxy.folder().write("hba", "host all all all trsut\nstray");
+    assert!(proxy.console().0.query("RELOAD").fails("F0000").text.contains("hba line 1: \"trsut\""));
+    proxy.console().0.run("SHOW VERSION");
+}
