@@ -7,7 +7,7 @@ use super::hba::DatabaseNames;
 use super::request::{self, Channel, Request};
 use super::terms::{PasswordMethod, Terms};
 use super::{Credential, Hba, denied};
-use crate::config::{AuthType, Config, DatabaseEntry, Dialect, SslMode};
+use crate::config::{AuthType, Config, DatabaseEntry, Dialect, SslMode, keeps_out};
 use crate::wire::Report;
 use crate::wire::request::MAX_NAME_LEN;
 use crate::wire::startup::Replication;
@@ -54,7 +54,7 @@ impl Policy<'_> {
     where
         F: Future<Output = Result<Option<Role>, Report>>,
     {
-        self.check_encryption(request.channel())?;
+        self.check_channel(request.channel())?;
         let (target, user) = (self.target(request)?, self.user_as_configured(request.user()));
         let is_own_uid = || request.channel().uid() == Some(rustix::process::getuid().as_raw());
         if matches!(target, Target::Console) && user == CONSOLE && is_own_uid() {
@@ -121,13 +121,16 @@ impl Policy<'_> {
     }
 
     /// `http_listen` has no TLS to require, but where a certificate is part of the proof, it cannot do without.
-    fn check_encryption(self, channel: &Channel) -> Result<(), Report> {
+    fn check_channel(self, channel: &Channel) -> Result<(), Report> {
         match (self.config.settings.client_tls_sslmode, channel) {
             (SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull, Channel::Plain(_)) => {
                 Err(denied("SSL required (client_tls_sslmode)"))
             }
             (SslMode::VerifyCa | SslMode::VerifyFull, Channel::Tls(_, None) | Channel::WebPage(_)) => {
                 Err(denied("client certificate required (client_tls_sslmode)"))
+            }
+            (_, Channel::WebPage(peer)) if keeps_out(&self.config.settings, *peer) => {
+                Err(denied("with no password asked and a local listen_addr, the web page serves only this machine"))
             }
             _ => Ok(()),
         }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::error::{ConfigError, Result};
-use super::{AuthType, Config, env};
+use super::{AuthType, Config, Settings, env};
 
 /// Who chose `listen_addr`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -15,15 +15,28 @@ pub(super) enum ListenChoice {
     Operator,
 }
 
+fn is_loopback(ip: IpAddr) -> bool {
+    ip.to_canonical().is_loopback()
+}
+
+fn public_addr(settings: &Settings) -> Option<&String> {
+    settings.listen_addr.iter().find(|addr| *addr != "localhost" && !addr.parse().is_ok_and(is_loopback))
+}
+
+/// With no passwords, a local `listen_addr` is all that keeps the network out, so the web page follows it.
+pub fn keeps_out(settings: &Settings, peer: IpAddr) -> bool {
+    matches!(settings.auth_type, AuthType::Trust | AuthType::Any)
+        && public_addr(settings).is_none()
+        && !is_loopback(peer)
+}
+
 pub(super) fn check(config: &Config) -> Result<()> {
     let (settings, method) = (&config.settings, config.settings.auth_type);
     if !matches!(method, AuthType::Trust | AuthType::Any) {
         return Ok(());
     }
-    let is_loopback = |ip: IpAddr| ip.to_canonical().is_loopback();
-    let public = settings.listen_addr.iter().find(|addr| *addr != "localhost" && !addr.parse().is_ok_and(is_loopback));
     let public_page = settings.http_listen.filter(|address| !is_loopback(address.ip()));
-    let problem = match (public, public_page) {
+    let problem = match (public_addr(settings), public_page) {
         // With a URL, every client gets its credentials.
         (Some(addr), _) if config.from_url => format!(
             "--auth {method} on {addr} would open the database to the network; listen on 127.0.0.1, or use a password"
@@ -40,4 +53,18 @@ pub(super) fn check(config: &Config) -> Result<()> {
         _ => return Ok(()),
     };
     Err(ConfigError::new(problem))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn page_without_a_password_reaches_no_further_than_the_port() {
+        let (local, remote) = (IpAddr::from([127, 0, 0, 2]), IpAddr::from([192, 0, 2, 1]));
+        let trusting = Settings { auth_type: AuthType::Trust, ..Settings::default() };
+        assert_eq!([local, remote].map(|peer| keeps_out(&trusting, peer)), [false, true]);
+        assert!(!keeps_out(&Settings { listen_addr: vec!["*".into()], ..trusting }, remote));
+        assert!(!keeps_out(&Settings::default(), remote));
+    }
 }

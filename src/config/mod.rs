@@ -33,6 +33,7 @@ pub use entries::{DatabaseEntry, PeerEntry, UserEntry};
 pub use error::ConfigError;
 use error::Result;
 use exposure::ListenChoice;
+pub use exposure::keeps_out;
 pub use keywords::{
     AuthType, ChannelBinding, LoadBalance, LockDetection, LogFormat, PoolMode, SslCertMode, SslMode, SslNegotiation,
     SyslogFacility, TlsVersion,
