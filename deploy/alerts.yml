@@ -68,3 +68,12 @@ groups:
         annotations:
           summary: "{{ $labels.database }} uses {{ $value | humanizePercentage }} of max_pinned_connections"
           description: New lock calls wait once it is full. SHOW PINS lists who is pinned, and why.
+
+      - alert: LockkeeperPinBudgetFull
+        expr: lockkeeper_pin_budget_waiting > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} clients of {{ $labels.database }} wait for room under max_pinned_connections"
+          description: SHOW PINS lists who is pinned, and why.

@@ -53,15 +53,16 @@ impl Backend {
         self.query(sql, |_| {}).await
     }
 
-    /// Runs one statement whose `$1` is `parameter`.
+    /// Runs statements, each with its parameters, in one transaction.
     pub async fn query_with(
         &mut self,
-        sql: &str,
-        parameter: &[u8],
+        statements: &[(&str, &[&[u8]])],
         on_row: impl FnMut(&[&[u8]]),
     ) -> Result<(), QueryError> {
         let mut out = BytesMut::new();
-        request::put_unnamed(&mut out, sql, Format::Text, &[parameter]);
+        for (sql, parameters) in statements {
+            request::put_unnamed(&mut out, sql, Format::Text, parameters);
+        }
         put_frame(&mut out, request::SYNC, &[]);
         self.exchange(out, on_row).await
     }

@@ -29,7 +29,7 @@ pub struct Endpoint {
     pub address: Address,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Secrets {
     pub credential: Option<Credential>,
     /// Recovered from a client's proof, for when only a SCRAM verifier is on file.

@@ -7,6 +7,7 @@ use super::Secret;
 use super::error::{ConfigError, Result};
 use super::key::{Key, key};
 use super::keywords::{ChannelBinding, LoadBalance, PoolMode, SslCertMode, SslMode, SslNegotiation, TlsVersion};
+use super::limits::PinLimit;
 use super::syntax::Plain;
 
 pub(super) trait Entry: Default + 'static {
@@ -106,7 +107,7 @@ entries! {
         /// Replaces the global setting, unless 0.
         max_db_client_connections: Option<usize>,
         /// Replaces the global setting.
-        max_pinned_connections: Option<usize>,
+        max_pinned_connections: Option<PinLimit>,
         /// Replaces the global setting, unless 0.
         server_lifetime: Option<Duration>,
         /// Replaces the global setting.

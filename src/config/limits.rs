@@ -2,7 +2,34 @@
 
 use std::time::Duration;
 
+use super::syntax::{Kind, Plain, Syntax};
 use super::{Config, DatabaseEntry, PoolMode, UserEntry};
+
+/// `max_pinned_connections`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PinLimit {
+    /// The room that the server has.
+    Auto,
+    Number(usize),
+}
+
+impl PinLimit {
+    pub fn number(self) -> Option<usize> {
+        if let PinLimit::Number(number) = self { Some(number) } else { None }
+    }
+}
+
+impl Syntax<PinLimit> for Plain {
+    const KIND: Kind = Kind::Number("auto, or a whole number, 0 or more");
+
+    fn parse(text: &str) -> Option<PinLimit> {
+        if text.eq_ignore_ascii_case("auto") { Some(PinLimit::Auto) } else { Plain::parse(text).map(PinLimit::Number) }
+    }
+
+    fn show(limit: &PinLimit) -> String {
+        limit.number().map_or("auto".into(), |number| number.to_string())
+    }
+}
 
 /// The settings of the same names, after inheritance.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,7 +43,7 @@ pub struct Limits {
     pub max_db_client_connections: usize,
     pub max_user_connections: usize,
     pub max_user_client_connections: usize,
-    pub max_pinned_connections: usize,
+    pub max_pinned_connections: PinLimit,
     pub query_timeout: Duration,
     pub query_wait_timeout: Duration,
     pub idle_transaction_timeout: Duration,

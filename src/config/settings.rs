@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::key::key;
 use super::keywords::{AuthType, LockDetection, LogFormat, PoolMode, SslMode, SyslogFacility};
+use super::limits::PinLimit;
 use super::syntax::{CheckQuery, FileMode, Millis, Plain, Syntax};
 use super::table::{Dialect, NoEffect, Setting, settings};
 
@@ -45,7 +46,7 @@ settings! {
         reserve_pool_timeout: Duration = "5" => reload;
         /// Clients in all.
         max_client_conn: usize = "10000", ini "100" => reload;
-        /// Unfinished logins; beyond this the oldest is dropped.
+        /// Unfinished logins; beyond this the oldest is dropped. Also the databases of the `*` entry that nobody has logged in to.
         max_login_connections: usize = "1024" => reload;
         /// Backends per database, pinned ones included; 0 is no limit.
         max_db_connections: usize = "0" => reload;
@@ -60,8 +61,8 @@ settings! {
     }
 
     group "Locks" {
-        /// Backends per database that may be pinned, or blocked on a lock, on top of the pools.
-        max_pinned_connections: usize = "50" => reload;
+        /// Backends per database that may be pinned, or blocked on a lock, on top of the pools; `auto` is the room that the server has.
+        max_pinned_connections: PinLimit = "auto" => reload;
         /// `always` probes after every transaction, which also finds locks that C code takes.
         lock_detection: LockDetection = "auto" => reload;
         /// How long a statement may run on with its locks after its client has left.

@@ -2,6 +2,7 @@
 
 mod address;
 mod connection;
+pub mod descriptors;
 mod dns;
 mod listener;
 mod options;

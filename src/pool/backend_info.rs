@@ -6,7 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use crate::backend::CancelKey;
+use super::Pool;
+use crate::backend::{Backend, CancelKey};
 use crate::clock::{AtomicMoment, Moment};
 use crate::net::Address;
 use crate::session::{Holdings, Pins};
@@ -42,8 +43,8 @@ pub struct Activity {
     pub explained_until: AtomicMoment,
     pub statements: AtomicU32,
     pub cancels: AtomicU32,
-    /// It does not count against `pool_size`.
-    pub is_moved_out: AtomicBool,
+    /// It is pinned, or blocked on a lock.
+    pub is_set_aside: AtomicBool,
     /// The sweep saw a lock on it.
     pub(super) is_suspected: AtomicBool,
     state: AtomicU8,
@@ -54,6 +55,21 @@ pub struct Activity {
 }
 
 impl BackendInfo {
+    pub(super) fn new(id: u64, pool: &Pool, backend: &Backend, now: Moment) -> BackendInfo {
+        let (stream, state) = (&backend.connection.stream, AtomicU8::new(BackendState::Upkeep as u8));
+        BackendInfo {
+            id,
+            database: pool.database.name.clone(),
+            user: pool.user.name.clone(),
+            key: backend.key.clone(),
+            local_address: stream.socket().local_address(),
+            tls: stream.tls().map(crate::tls::describe),
+            connected: now,
+            holdings: backend.link.holdings().clone(),
+            activity: Activity { used: AtomicMoment::new(now), state, ..Activity::default() },
+        }
+    }
+
     pub fn pid(&self) -> u32 {
         self.key.pid()
     }
@@ -67,7 +83,6 @@ impl BackendInfo {
             [usize::from(self.activity.state.load(Ordering::Relaxed))]
     }
 
-    #[inline]
     pub(super) fn set_state(&self, state: BackendState) {
         self.activity.state.store(state as u8, Ordering::Relaxed);
     }
@@ -81,7 +96,6 @@ impl BackendInfo {
         self.activity.clients.iter().map(|id| id.load(Ordering::Relaxed)).filter(|&id| id != 0)
     }
 
-    #[inline]
     pub fn set_client(&self, id: u64, now: Moment) {
         let clients = &self.activity.clients;
         if clients[0].load(Ordering::Relaxed) != id {
@@ -96,7 +110,6 @@ impl BackendInfo {
         self.set_state(BackendState::Active);
     }
 
-    #[inline]
     pub fn pins(&self) -> Pins {
         Pins::from_bits_retain(self.activity.pins.load(Ordering::Relaxed))
     }
@@ -113,7 +126,6 @@ impl BackendInfo {
         _ = self.activity.retired.set(reason);
     }
 
-    #[inline]
     pub fn retirement(&self) -> Option<&'static str> {
         self.activity.retired.get().copied()
     }

@@ -8,18 +8,19 @@ use std::task::{Poll, Waker};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::queue::Recipient;
-use super::{Database, Lease, Pooler, User};
+use super::accounts::Recipient;
+use super::{Clean, Database, User};
 use crate::clock::{AtomicMoment, Moment};
 use crate::net::Address;
 use crate::session::{Note, Vars};
 use crate::wire::Report;
+use crate::wire::startup::Replication;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ClientState {
     /// It has no backend and needs none.
     Idle,
-    /// It waits for a backend, or for room among the pinned ones.
+    /// It waits for a backend, or for a pin permit.
     Waiting,
     /// It waits behind an identical lock call.
     Parked,
@@ -27,7 +28,7 @@ pub enum ClientState {
 }
 
 /// The end of a wait for a backend.
-pub type Grant = Result<Box<Lease>, Report>;
+pub type Grant = Result<Clean, Report>;
 
 #[derive(Debug)]
 pub enum Order {
@@ -37,15 +38,11 @@ pub enum Order {
     Kill { report: Report, holder_of: Option<u64> },
     /// The configuration has changed, or something about the client's backend has.
     Refresh,
+    /// Its turn, or the pin permit that it waits for, may have come.
+    Retry,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Replication {
-    Logical,
-    Physical,
-}
-
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct Mail {
     waker: Option<Waker>,
     grant: Option<Grant>,
@@ -54,7 +51,6 @@ struct Mail {
     parked: Option<Box<Note>>,
 }
 
-#[derive(Debug)]
 pub struct Client {
     pub id: u64,
     /// What a cancel request must give.
@@ -74,7 +70,7 @@ pub struct Client {
 }
 
 /// The part of a client that starts out empty.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Presence {
     state: AtomicU8,
     backend: AtomicU64,
@@ -93,12 +89,10 @@ impl Client {
         Some(self.presence.backend.load(Ordering::Relaxed)).filter(|_| self.state() == ClientState::Active)
     }
 
-    #[inline]
     pub fn set_state(&self, state: ClientState) {
         self.presence.state.store(state as u8, Ordering::Relaxed);
     }
 
-    #[inline]
     pub fn set_backend(&self, id: u64) {
         self.presence.backend.store(id, Ordering::Relaxed);
         self.set_state(ClientState::Active);
@@ -122,7 +116,6 @@ impl Client {
         self.presence.mail.lock().parked = call.map(Box::new);
     }
 
-    #[inline]
     fn post(&self, put: impl FnOnce(&mut Mail)) {
         let mut mail = self.presence.mail.lock();
         put(&mut mail);
@@ -143,7 +136,6 @@ impl Client {
         self.presence.mail.lock().waker = Some(waker.clone());
     }
 
-    #[inline]
     pub fn take_mail(&self) -> Option<(Option<Grant>, Vec<Order>)> {
         self.presence.has_mail.load(Ordering::Acquire).then(|| {
             let mut mail = self.presence.mail.lock();
@@ -166,10 +158,13 @@ impl Client {
     }
 }
 
-impl Recipient for Client {
-    #[inline]
+impl Recipient<Clean> for Client {
     fn deliver(&self, grant: Grant) {
         self.post(|mail| mail.grant = Some(grant));
+    }
+
+    fn call(&self) {
+        self.order(Order::Retry);
     }
 }
 
@@ -180,13 +175,11 @@ impl fmt::Display for Client {
 }
 
 /// A client that is listed and counted, until this is dropped.
-#[derive(Debug)]
 pub struct Registered(pub(super) Arc<Client>);
 
 impl std::ops::Deref for Registered {
     type Target = Arc<Client>;
 
-    #[inline]
     fn deref(&self) -> &Arc<Client> {
         &self.0
     }
@@ -195,11 +188,7 @@ impl std::ops::Deref for Registered {
 impl Drop for Registered {
     fn drop(&mut self) {
         let client = &self.0;
-        let Pooler { clients, client_count, .. } = &*client.database.pooler;
-        clients.remove(&client.key);
-        for count in [client_count, &client.database.clients, &client.user.clients] {
-            count.fetch_sub(1, Ordering::Relaxed);
-        }
+        client.database.pooler.unregister(client);
         // Outside the lock, since a lease that is dropped goes back to its pool.
         let mail = std::mem::take(&mut *client.presence.mail.lock());
         drop(mail);

@@ -6,42 +6,69 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 
-use super::budget::PinBudget;
-use super::{BackendInfo, HoldTimes, PinPermit, Plan, Pool, PoolConfig, Pooler, dispatch};
+use super::accounts::{CapId, Count, Limit};
+use super::{BackendInfo, HoldTimes, Plan, Pool, PoolConfig, Pooler};
 use crate::clock::Moment;
 use crate::config::LoadBalance;
 use crate::session::Pins;
 use crate::setup::Setup;
-use crate::stats::{Counters, Totals};
+use crate::stats::{self, Counters, Totals};
 use crate::threads;
 use crate::wire::{Report, sqlstate};
 
 /// A pool that never reached its server, such as one for a mistyped name, is forgotten after this.
 const UNREACHED_LIFE: Duration = Duration::from_secs(10);
+/// And one in a database of the `*` entry that nobody has logged in to, backends and all.
+const STRANGERS_LIFE: Duration = Duration::from_secs(1);
 
 /// Which clients may have a backend.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
 pub enum Admission {
+    #[default]
     Open,
     /// It will stop once its lock holders are done. Until then it serves all but new lock calls,
     /// since many holders do their work on a second connection.
     Draining,
     Paused,
-    /// It was removed, or the process is shutting down.
-    Refusing,
+    Removed,
+    ShuttingDown,
+}
+
+impl Admission {
+    /// What a client is told that asks for a backend.
+    pub fn refusal(self) -> Option<Report> {
+        let message = if self == Admission::Removed { "database removed" } else { "server shutting down" };
+        (self > Admission::Paused).then(|| Report::fatal(sqlstate::ADMIN_SHUTDOWN, message))
+    }
+
+    /// Why no backend is kept.
+    pub(super) fn closing_reason(self) -> Option<&'static str> {
+        (self >= Admission::Paused).then_some(if self == Admission::Paused {
+            "pause mode"
+        } else {
+            "the database is closing"
+        })
+    }
 }
 
 /// A user name, for the limits that span databases.
-#[derive(Debug, Default)]
 pub struct User {
     pub name: String,
     pub clients: AtomicUsize,
-    pub backends: AtomicUsize,
+    pub(super) cap: CapId,
 }
 
-#[derive(Debug, Default)]
+/// How much of `max_pinned_connections` is in use.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct PinUsage {
+    pub used: usize,
+    /// Zero while it depends on a server that has not been asked.
+    pub size: usize,
+    pub waiting: usize,
+}
+
+#[derive(Default)]
 struct Tenants {
     /// By server user.
     pools: BTreeMap<String, Arc<Pool>>,
@@ -49,19 +76,16 @@ struct Tenants {
     plans: BTreeMap<String, Arc<Plan>>,
 }
 
-#[derive(Debug)]
 pub struct Database {
     pub name: String,
     pub pooler: Arc<Pooler>,
     pub clients: AtomicUsize,
-    pub backends: AtomicUsize,
     pub is_paused: AtomicBool,
     pub is_disabled: AtomicBool,
     pub hold_times: HoldTimes,
-    pub(super) is_removed: AtomicBool,
-    pub(super) pin_budget: Arc<PinBudget>,
+    is_removed: AtomicBool,
+    cap: CapId,
     admission: AtomicU8,
-    admission_changed: Notify,
     /// One for each thread.
     counters: Box<[Counters]>,
     tenants: Mutex<Tenants>,
@@ -72,22 +96,19 @@ impl Database {
         Database {
             name: name.into(),
             counters: (0..pooler.threads.count()).map(|_| Counters::default()).collect(),
+            cap: pooler.accounts(|accounts| accounts.add_cap(Limit::new("max_db_connections", 0))),
             pooler,
             clients: AtomicUsize::new(0),
-            backends: AtomicUsize::new(0),
             is_paused: AtomicBool::new(false),
             is_disabled: AtomicBool::new(false),
             hold_times: HoldTimes::default(),
             is_removed: AtomicBool::new(false),
-            pin_budget: Arc::new(PinBudget::new()),
             admission: AtomicU8::new(Admission::Open as u8),
-            admission_changed: Notify::new(),
             tenants: Mutex::default(),
         }
     }
 
     /// This thread's.
-    #[inline]
     pub fn counters(&self) -> &Counters {
         &self.counters[threads::index()]
     }
@@ -108,14 +129,27 @@ impl Database {
         self.is_removed.load(Ordering::Relaxed)
     }
 
-    #[inline]
+    pub(super) fn cap(&self) -> &CapId {
+        &self.cap
+    }
+
+    /// With those that are being opened or closed.
+    pub fn connection_count(&self) -> usize {
+        self.pooler.accounts(|accounts| accounts.cap_tally(&self.cap)[Count::Connections])
+    }
+
+    pub fn pin_usage(&self) -> PinUsage {
+        let pools = self.pools();
+        self.pooler.accounts(|accounts| PinUsage {
+            used: accounts.cap_tally(&self.cap)[Count::Pinned],
+            size: accounts.pin_limit(&self.cap).unwrap_or(0),
+            waiting: pools.iter().map(|pool| accounts.pin_waiters(pool.id())).sum(),
+        })
+    }
+
     pub fn admission(&self) -> Admission {
-        match self.admission.load(Ordering::Relaxed) {
-            0 => Admission::Open,
-            1 => Admission::Draining,
-            2 => Admission::Paused,
-            _ => Admission::Refusing,
-        }
+        use Admission::*;
+        [Open, Draining, Paused, Removed, ShuttingDown][usize::from(self.admission.load(Ordering::Relaxed))]
     }
 
     /// `stop` is what it becomes once it has no lock holders.
@@ -124,41 +158,7 @@ impl Database {
             stop != Admission::Open && self.backends().iter().any(|info| info.pins().contains(Pins::LOCK));
         let admission = if has_holders { Admission::Draining } else { stop };
         if self.admission.swap(admission as u8, Ordering::SeqCst) != admission as u8 {
-            self.admission_changed.notify_waiters();
-            self.pools().iter().for_each(dispatch::balance);
-        }
-    }
-
-    pub fn refusal(&self) -> Report {
-        Report::fatal(
-            sqlstate::ADMIN_SHUTDOWN,
-            if self.is_removed() { "database removed" } else { "server shutting down" },
-        )
-    }
-
-    /// Room for a client that is about to take a lock, if it need not wait. The inner `None` means that
-    /// there is no budget for pins, and they stay charged to the pool.
-    #[inline]
-    pub fn try_room(&self) -> Option<Option<PinPermit>> {
-        match self.admission() {
-            Admission::Draining | Admission::Paused => None,
-            _ if self.pin_budget.size() == 0 => Some(None),
-            _ => self.pin_budget.try_take().map(Some),
-        }
-    }
-
-    pub async fn room(self: Arc<Self>) -> Option<PinPermit> {
-        loop {
-            let changed = self.admission_changed.notified();
-            match self.admission() {
-                Admission::Refusing => return None,
-                Admission::Open if self.pin_budget.size() == 0 => return None,
-                Admission::Open => tokio::select! {
-                    room = self.pin_budget.take() => return room,
-                    () = changed => {}
-                },
-                Admission::Draining | Admission::Paused => changed.await,
-            }
+            self.pools().iter().for_each(|pool| pool.apply_rules());
         }
     }
 
@@ -179,13 +179,13 @@ impl Database {
 
     pub fn pool(self: &Arc<Self>, server_user: &str) -> Option<Arc<Pool>> {
         self.pool_in(&mut self.tenants.lock(), &self.pooler.setup(), server_user)
+            .inspect(|pool| pool.used.set(Moment::now()))
     }
 
     fn pool_in(self: &Arc<Self>, tenants: &mut Tenants, setup: &Arc<Setup>, user: &str) -> Option<Arc<Pool>> {
         let entry = setup.config.database(&self.name)?;
-        let create = || {
-            Arc::new(Pool::new(self.clone(), self.pooler.user(user), PoolConfig::new(setup, self, entry, user, user)))
-        };
+        let create =
+            || Pool::new(self.clone(), self.pooler.user(user), PoolConfig::new(setup, self, entry, user, user));
         Some(tenants.pools.entry(user.into()).or_insert_with(create).clone())
     }
 
@@ -201,39 +201,35 @@ impl Database {
                 self.name
             );
         }
-        self.pin_budget.resize(setup.config.limits(entry, "", "").max_pinned_connections);
+        let limits = setup.config.limits(entry, "", "");
+        let limit = Limit::new("max_db_connections", limits.max_db_connections);
+        let pinned = limits.max_pinned_connections.number();
+        self.pooler.accounts(|accounts| accounts.set_limit(&self.cap, Limit { pinned, ..limit }));
         if let Some(user) =
             entry.user.as_deref().filter(|user| setup.config.limits(entry, user, user).min_pool_size > 0)
         {
             self.pool(user);
         }
         for pool in self.pools() {
-            let old = pool.config.swap(Arc::new(PoolConfig::new(setup, self, entry, &pool.user.name, &pool.user.name)));
-            let new = pool.config();
-            let was_replaced =
-                plans.values().any(|plan| Arc::ptr_eq(&plan.pool, &pool) && plan.config.is_forced) && !new.is_forced;
-            if old.credential != new.credential {
-                *pool.learned.lock() = Default::default();
-                pool.ledger.lock().outage = None;
-            }
-            if old.target != new.target || was_replaced {
-                pool.retire_all("database configuration changed");
-                *pool.greetings.lock() = Default::default();
-            }
-            new.server_database.forget_strays();
-            dispatch::balance(&pool);
+            let config = PoolConfig::new(setup, self, entry, &pool.user.name, &pool.user.name);
+            let was_forced = plans.values().any(|plan| Arc::ptr_eq(&plan.pool, &pool) && plan.config.is_forced);
+            let is_replaced = was_forced && !config.is_forced;
+            pool.configure(config, is_replaced);
         }
     }
 
     /// Notes which pools have clients, and forgets those that have had none for `life`.
-    pub(super) fn prune(&self, life: Duration, now: Moment) {
+    pub(super) fn prune(&self, life: Duration, is_automatic: bool, now: Moment) {
         let mut tenants = self.tenants.lock();
         tenants.plans.values().filter(|plan| Arc::strong_count(plan) > 1).for_each(|plan| plan.pool.used.set(now));
+        let is_strangers = is_automatic && self.totals()[stats::Count::Logins] == 0;
         let is_stale = |pool: &Pool| {
-            let config = pool.config.load();
+            let config = pool.config();
             let life = if self.is_removed() {
                 Duration::from_micros(1)
-            } else if pool.defaults.load().is_none() {
+            } else if is_strangers {
+                STRANGERS_LIFE
+            } else if pool.greetings.defaults().is_none() {
                 UNREACHED_LIFE
             } else {
                 life
@@ -243,8 +239,14 @@ impl Database {
         };
         tenants.plans.retain(|_, plan| !is_stale(&plan.pool));
         tenants.pools.retain(|user, pool| {
+            if is_strangers && is_stale(pool) {
+                pool.retire_all("nobody has logged in to its database");
+            }
             let is_gone = Arc::strong_count(pool) == 1 && is_stale(pool);
-            is_gone.then(|| tracing::info!("cleaning up idle pool for user {user} on db {}", self.name)).is_none()
+            if is_gone {
+                tracing::info!("cleaning up idle pool for user {user} on db {}", self.name);
+            }
+            !is_gone
         });
     }
 }

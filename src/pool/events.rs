@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 
 use super::Client;
 use crate::clock::Moment;
-use crate::session::Note;
 use crate::sql::Key;
 
 /// Of each kind, so that a flood of one cannot push out the rest.
@@ -83,10 +82,6 @@ impl LockEvent {
 
     pub fn about(self, key: Option<Key>, name: Option<&[u8]>) -> LockEvent {
         LockEvent { key, name: name.map(|name| String::from_utf8_lossy(name).into_owned()), ..self }
-    }
-
-    pub fn about_note(self, note: Option<&Note>) -> LockEvent {
-        self.about(note.and_then(|note| note.key), note.and_then(|note| note.name.as_deref()))
     }
 }
 

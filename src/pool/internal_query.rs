@@ -1,131 +1,214 @@
-//! Backends for the proxy's own use, on the control thread.
+//! Backends for the proxy's own queries, on the control thread.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::{Instant, timeout, timeout_at};
 
-use super::queue::{Recipient, Waiter};
-use super::{BackendState, Grant, Lease, Pool, dispatch, opening};
-use crate::backend::{Backend, Endpoint};
+use super::accounts::{Need, Recipient};
+use super::{BackendState, Clean, Grant, Lease, Permit, Pool, opening};
+use crate::backend::{ConnectError, Endpoint, StartupProfile};
 use crate::catalog::PRELUDE;
 use crate::clock::Moment;
-use crate::session::{READ_COMMITTED, Vars};
+use crate::session::READ_COMMITTED;
 use crate::wire::{Report, sqlstate};
 
-const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
+/// For the answer to a query, and for a backend to run it on.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
+/// A client waits this long for the proxy to give a backend back, rather than have another opened.
+const SHORT_LOAN: Duration = Duration::from_millis(50);
+/// The proxy waits this long for a pooled backend before it opens a connection of its own.
+const PATIENCE: Duration = Duration::from_millis(100);
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct Slot {
     grant: Mutex<Option<Grant>>,
-    filled: Notify,
+    ready: Notify,
 }
 
-impl Recipient for Slot {
+impl Recipient<Clean> for Slot {
     fn deliver(&self, grant: Grant) {
         *self.grant.lock() = Some(grant);
-        self.filled.notify_one();
+        self.call();
+    }
+
+    fn call(&self) {
+        self.ready.notify_one();
     }
 }
 
-/// Leaves the queue if the wait is given up.
-struct Place<'a>(&'a Pool, Arc<Slot>);
-
-impl Drop for Place<'_> {
+impl Drop for Slot {
     fn drop(&mut self) {
-        self.0.withdraw(&self.1);
-        let unclaimed = self.1.grant.lock().take();
-        if let Some(Ok(lease)) = unclaimed {
-            lease.give_back();
+        if let Some(Ok(unclaimed)) = self.grant.get_mut().take() {
+            unclaimed.into_lease().give_back();
         }
     }
 }
 
-fn put_to_use(lease: Box<Lease>) -> Box<Lease> {
-    lease.info.set_state(BackendState::Upkeep);
-    lease
+/// A backend that the proxy is using. On drop it goes back to its pool, or is closed if it is not clean.
+pub struct Loan {
+    lease: Option<Box<Lease>>,
+    is_short: bool,
 }
 
-impl Pool {
-    /// Waits in line like a client. The lease goes back by [`Lease::give_back`].
-    pub async fn borrow(self: &Arc<Self>, profile: Option<Vars>) -> Grant {
-        self.stand_in_line(profile, false).await
-    }
-
-    pub(super) async fn stand_in_line(self: &Arc<Self>, profile: Option<Vars>, is_passive: bool) -> Grant {
-        let place = Place(self, Arc::default());
-        self.enqueue(Waiter { since: Moment::now(), profile, is_passive, recipient: place.1.clone() });
-        loop {
-            place.1.filled.notified().await;
-            if let Some(grant) = place.1.grant.lock().take() {
-                return grant.map(put_to_use);
-            }
+impl Loan {
+    fn new(lease: Box<Lease>, is_short: bool) -> Loan {
+        lease.info.set_state(BackendState::Upkeep);
+        if is_short {
+            lease.pool().lanes().lend_until(Moment::now() + SHORT_LOAN);
         }
+        Loan { lease: Some(lease), is_short }
     }
 
     /// An idle backend that suits, if there is one.
-    pub(super) fn borrow_idle(&self, suits: impl Fn(&Lease) -> bool) -> Option<Box<Lease>> {
-        let is_ordinary = |lease: &Lease| !opening::is_replication(lease.profile.as_ref());
-        self.ledger.lock().lent = Some(Moment::now());
-        let mut found = false;
-        let lease = self
-            .extract(|lease| {
-                !found && is_ordinary(lease) && suits(lease) && lease.fault().is_none() && {
-                    found = true;
-                    true
-                }
-            })
-            .pop();
-        if lease.is_none() {
-            self.ledger.lock().lent = None;
-        }
-        lease.map(put_to_use)
-    }
-
-    pub(super) fn end_loan(self: &Arc<Self>, lease: Box<Lease>) {
-        lease.give_back();
-        self.ledger.lock().lent = None;
-        dispatch::balance(self);
-    }
-
-    /// Runs one query of the proxy's on the server at `endpoint`, or on any. It waits for no client:
-    /// if no backend is idle, it opens a connection just for this. Names in `sql` are `pg_catalog`'s.
-    pub async fn internal_query(
-        self: &Arc<Self>,
-        endpoint: Option<&Endpoint>,
-        sql: &str,
-        on_row: impl FnMut(&[&[u8]]),
-    ) -> Result<(), Report> {
-        let failure = |message: String| Report::error(sqlstate::CONNECTION_FAILURE, message);
-        let run = async |backend: &mut Backend| {
-            let answer =
-                tokio::time::timeout(QUERY_TIMEOUT, backend.query(&format!("{READ_COMMITTED}{PRELUDE}{sql}"), on_row))
-                    .await;
-            answer
-                .map_err(|_| failure("the server did not answer in time".into()))?
-                .map_err(|error| failure(error.to_string()))
-        };
-        let config = self.config();
-        let is_there = |lease: &Lease| {
-            endpoint.map_or(Arc::ptr_eq(&lease.server_database, &config.server_database), |endpoint| {
-                lease.info.key.endpoint == *endpoint
-            })
-        };
-        if let Some(mut lease) = self.borrow_idle(is_there) {
-            let result = run(&mut lease.backend).await;
-            self.end_loan(lease);
-            return result;
-        }
-        let opened = match endpoint {
-            Some(endpoint) => {
-                config.dialer.connect(&config.target, endpoint, &opening::secrets(self, &config), None).await
+    pub(super) fn idle(pool: &Pool, suits: impl Fn(&Lease) -> bool) -> Option<Loan> {
+        let mut is_found = false;
+        let select = |clean: &Clean| {
+            let is_it = !is_found && !clean.profile().is_replication() && suits(clean) && clean.fault().is_none();
+            is_found |= is_it;
+            if is_it {
+                // Before anyone can see that it is gone.
+                pool.lanes().lend_until(Moment::now() + SHORT_LOAN);
             }
-            None => opening::connect(self, &config, 0, None, 0).await,
+            is_it
         };
-        let mut backend = opened.map_err(|error| failure(error.report().to_string()))?;
-        let result = run(&mut backend).await;
-        backend.close(&config.dialer).await;
-        result
+        Some(Loan::new(pool.extract(select).pop()?.into_lease(), true))
+    }
+
+    /// Waits in line like a client.
+    pub async fn in_line(pool: &Pool, profile: StartupProfile) -> Result<Loan, Report> {
+        Loan::wait(pool, Need { since: Moment::now(), profile, is_internal: false }).await
+    }
+
+    /// Waits ahead of all clients. No backend is opened for it before `opens_at`.
+    pub(super) async fn ahead(pool: &Pool, opens_at: Moment) -> Result<Loan, Report> {
+        Loan::wait(pool, Need { since: opens_at, profile: StartupProfile::Plain, is_internal: true }).await
+    }
+
+    async fn wait(pool: &Pool, need: Need) -> Result<Loan, Report> {
+        let (slot, is_short) = (Arc::new(Slot::default()), need.is_internal);
+        let _ticket = pool.wait(need, slot.clone());
+        loop {
+            slot.ready.notified().await;
+            if let Some(grant) = slot.grant.lock().take() {
+                return Ok(Loan::new(grant?.into_lease(), is_short));
+            }
+        }
+    }
+
+    /// A backend at `endpoint`, or at any: a pooled one if it comes soon, and else a connection of the proxy's own.
+    pub(super) async fn soon(
+        pool: &Arc<Pool>,
+        endpoint: Option<&Endpoint>,
+        wait: Duration,
+    ) -> Result<Loan, ConnectError> {
+        let (config, deadline) = (pool.config(), Instant::now() + wait);
+        let suits = |lease: &Lease| match endpoint {
+            Some(endpoint) => lease.info.key.endpoint == *endpoint,
+            None => Arc::ptr_eq(&lease.server_database, &config.server_database),
+        };
+        if let Some(loan) = Loan::idle(pool, suits) {
+            return Ok(loan);
+        }
+        let pooled = async || Loan::ahead(pool, Moment::now()).await.ok().filter(|loan| suits(loan));
+        let own = async {
+            tokio::time::sleep(PATIENCE).await;
+            own_permit(pool, deadline).await
+        };
+        let permit = tokio::select! {
+            Some(loan) = pooled() => return Ok(loan),
+            permit = own => permit?,
+        };
+        match Loan::connect(permit, endpoint, StartupProfile::Plain).await {
+            Err(error) if error.is_server_full() => timeout_at(deadline, pooled()).await.ok().flatten().ok_or(error),
+            other => other,
+        }
+    }
+
+    /// A new connection of the proxy's own, which is closed afterwards.
+    pub(super) async fn new_login(
+        pool: &Arc<Pool>,
+        profile: StartupProfile,
+        wait: Duration,
+    ) -> Result<Loan, ConnectError> {
+        Loan::connect(own_permit(pool, Instant::now() + wait).await?, None, profile).await
+    }
+
+    async fn connect(
+        permit: Permit,
+        endpoint: Option<&Endpoint>,
+        profile: StartupProfile,
+    ) -> Result<Loan, ConnectError> {
+        let (pool, id) = (permit.pool(), permit.pool().database.pooler.new_id());
+        let config = pool.config();
+        let backend = opening::connect(pool, &config, id, &profile, endpoint).await?;
+        let lease = Lease::new(backend, permit, id, Arc::default(), &config, profile);
+        lease.info.retire("lockkeeper's own query is done");
+        Ok(Loan::new(lease, false))
+    }
+
+    /// No client's role or `search_path` may decide what the next query finds.
+    pub async fn reset_settings(&mut self) -> Result<(), crate::backend::QueryError> {
+        let settings =
+            self.pool().greetings.defaults().map(|defaults| defaults.origin.settings.clone()).unwrap_or_default();
+        if *self.backend.link.settings() == settings { Ok(()) } else { self.backend.replay(&settings).await }
+    }
+
+    pub fn into_lease(mut self) -> Box<Lease> {
+        self.lease.take().expect("a loan has its lease until it ends")
+    }
+}
+
+impl Deref for Loan {
+    type Target = Lease;
+
+    fn deref(&self) -> &Lease {
+        self.lease.as_ref().expect("a loan has its lease until it ends")
+    }
+}
+
+impl DerefMut for Loan {
+    fn deref_mut(&mut self) -> &mut Lease {
+        self.lease.as_mut().expect("a loan has its lease until it ends")
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let Some(lease) = self.lease.take() else { return };
+        let pool = lease.pool().clone();
+        lease.give_back();
+        if self.is_short {
+            pool.lanes().lend_until(Moment::default());
+            pool.serve();
+        }
+    }
+}
+
+async fn own_permit(pool: &Arc<Pool>, deadline: Instant) -> Result<Permit, ConnectError> {
+    let slot = Arc::new(Slot::default());
+    let entry = pool.accounts(|accounts| accounts.await_own(pool.id(), slot.clone(), Moment::now()));
+    let permit = Permit::new(pool.clone(), entry);
+    match timeout_at(deadline, slot.ready.notified()).await {
+        Ok(()) => Ok(permit),
+        Err(_) => Err(ConnectError::Unreachable(pool.shortage(None).to_string())),
+    }
+}
+
+/// Runs one query on the server at `endpoint`, or on any. Names in `sql` are `pg_catalog`'s.
+pub async fn run(
+    pool: &Arc<Pool>,
+    endpoint: Option<&Endpoint>,
+    sql: &str,
+    on_row: impl FnMut(&[&[u8]]),
+) -> Result<(), Report> {
+    let failure = |message: String| Report::error(sqlstate::CONNECTION_FAILURE, message);
+    let mut loan = Loan::soon(pool, endpoint, TIMEOUT).await.map_err(|error| failure(error.report().to_string()))?;
+    match timeout(TIMEOUT, loan.backend.query(&format!("{READ_COMMITTED}{PRELUDE}{sql}"), on_row)).await {
+        Ok(answer) => answer.map_err(|error| failure(error.to_string())),
+        Err(_) => Err(failure("the server did not answer in time".into())),
     }
 }

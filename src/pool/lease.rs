@@ -1,54 +1,96 @@
-//! A backend, and its place in the budgets. However it ends, the place is given back.
+//! A backend, and its entry in the accounts. However it ends, the entry is given back.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::{BackendInfo, BackendState, PinPermit, Pool, PoolConfig, ServerDatabase};
-use crate::backend::Backend;
+use super::accounts::{self, EntryId};
+use super::server::Server;
+use super::{BackendInfo, BackendState, Client, Pool, PoolConfig, ServerDatabase};
+use crate::backend::{Backend, StartupProfile};
 use crate::clock::Moment;
-use crate::session::{Pins, Vars};
+use crate::config::PoolMode;
+use crate::session::{PinKind, Pins};
+use crate::stats::Count;
 
 const SCRUB_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Which budget a backend counts against.
-#[derive(Debug)]
-pub(super) enum Charge {
-    Pool,
-    Pinned(PinPermit),
-    /// None but the caps on all connections.
-    Spare,
+/// An entry in the accounts: a connection from before it is opened until after it is closed, or a
+/// wait for a pin permit.
+pub struct Permit {
+    pool: Arc<Pool>,
+    entry: EntryId,
 }
 
-/// One connection's share of the budgets, from before it is opened until after it is closed.
-#[derive(Debug)]
-pub(super) struct ConnectionPermit {
-    pub pool: Arc<Pool>,
-    pub id: u64,
-    pub charge: Charge,
-}
+impl Permit {
+    pub(super) fn new(pool: Arc<Pool>, entry: EntryId) -> Permit {
+        Permit { pool, entry }
+    }
 
-impl Drop for ConnectionPermit {
-    fn drop(&mut self) {
-        self.pool.vacate(self.id, matches!(self.charge, Charge::Pool));
+    pub(super) fn pool(&self) -> &Arc<Pool> {
+        &self.pool
+    }
+
+    pub(super) fn entry(&self) -> EntryId {
+        self.entry
     }
 }
 
-#[derive(Debug)]
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.pool.unlist(self.entry);
+        self.pool.accounts(|accounts| accounts.remove(self.entry, Moment::now()));
+    }
+}
+
 pub struct Lease {
     pub backend: Backend,
     pub info: Arc<BackendInfo>,
     pub server_database: Arc<ServerDatabase>,
-    /// What it was started with beyond its pool's parameters. It serves only clients that ask for the same.
-    pub(super) profile: Option<Vars>,
+    server: Arc<Server>,
+    profile: StartupProfile,
     /// When it last answered.
-    pub(super) heard: Moment,
-    pub(super) has_served: bool,
-    pub(super) permit: ConnectionPermit,
+    heard: Moment,
+    has_served: bool,
+    has_pin_permit: bool,
+    permit: Permit,
 }
 
+/// A backend that holds nothing of any client's. The pool takes no other.
+pub struct Clean(Box<Lease>);
+
 impl Lease {
-    #[inline]
+    pub(super) fn new(
+        backend: Backend,
+        permit: Permit,
+        id: u64,
+        server: Arc<Server>,
+        config: &PoolConfig,
+        profile: StartupProfile,
+    ) -> Box<Lease> {
+        let (pool, heard) = (&permit.pool, Moment::now());
+        let info = Arc::new(BackendInfo::new(id, pool, &backend, heard));
+        if config.setup.settings().log_connections {
+            let local = info.local_address.as_ref().unwrap_or(info.address());
+            tracing::info!("{info} new connection to server (from {local})");
+        }
+        pool.database.counters().add(Count::Connects, 1);
+        pool.list(permit.entry, info.clone());
+        let server_database = config.server_database.clone();
+        Box::new(Lease {
+            backend,
+            info,
+            server_database,
+            server,
+            profile,
+            heard,
+            has_served: false,
+            has_pin_permit: false,
+            permit,
+        })
+    }
+
     pub fn pool(&self) -> &Arc<Pool> {
         &self.permit.pool
     }
@@ -57,77 +99,74 @@ impl Lease {
         self.has_served
     }
 
+    pub(super) fn profile(&self) -> &StartupProfile {
+        &self.profile
+    }
+
     /// Why an idle backend must not be handed out.
-    #[inline]
     pub fn fault(&self) -> Option<&'static str> {
         self.info.retirement().or_else(|| (!self.backend.is_alive()).then_some("the server closed an idle connection"))
     }
 
-    #[inline]
-    pub(super) fn is_too_old(&self, config: &PoolConfig, now: Moment) -> bool {
-        self.has_served && now >= self.info.connected + config.limits.server_lifetime
+    /// Why it has served for long enough.
+    pub(super) fn expiry(&self, config: &PoolConfig, now: Moment) -> Option<&'static str> {
+        if self.has_served && now >= self.info.connected + config.limits.server_lifetime {
+            Some("server lifetime over")
+        } else {
+            self.pool().logins.distrusts(self.info.connected).then_some("its login could not be checked")
+        }
     }
 
     /// The query that must succeed before a client gets it, if it has been quiet for long.
-    #[inline]
     pub fn check_query<'a>(&self, config: &'a PoolConfig, now: Moment) -> Option<&'a str> {
         let settings = config.setup.settings();
-        settings
-            .server_check_query
-            .as_deref()
-            .filter(|_| now >= self.heard + settings.server_check_delay && self.has_served)
+        let is_due = self.has_served && now >= self.heard + settings.server_check_delay;
+        settings.server_check_query.as_deref().filter(|_| is_due)
     }
 
-    #[inline]
-    pub fn is_moved_out(&self) -> bool {
-        !matches!(self.permit.charge, Charge::Pool)
+    /// Asks to run a statement that may pin. The permit lasts until the backend goes back.
+    pub fn request_pin(&mut self, kind: PinKind, has_priority: bool) -> bool {
+        let entry = self.permit.entry;
+        self.has_pin_permit =
+            self.has_pin_permit || self.pool().accounts(|all| all.request_pin(entry, kind, has_priority));
+        self.has_pin_permit
     }
 
-    pub(super) fn charge(&mut self, charge: Charge) -> Charge {
-        self.info.activity.is_moved_out.store(!matches!(charge, Charge::Pool), Ordering::Relaxed);
-        std::mem::replace(&mut self.permit.charge, charge)
+    /// It is pinned, or blocked on a lock. It leaves its pool as soon as there is room.
+    pub fn note_pinned(&mut self, kind: PinKind, now: Moment) {
+        self.has_pin_permit = true;
+        self.info.activity.is_set_aside.store(true, Ordering::Relaxed);
+        self.pool().accounts(|accounts| accounts.pinned(self.permit.entry, kind, now));
     }
 
-    /// Takes it out of the pool, which may replace it, if there is room. Otherwise it stays charged to the pool.
-    pub fn move_out(&mut self, room: Option<PinPermit>, for_state: bool) {
-        if let Charge::Pinned(room) = &mut self.permit.charge {
-            if !room.use_for(for_state) {
-                self.permit.pool.ledger.lock().charge_anyway();
-                self.charge(Charge::Pool);
-            }
-            return;
-        }
-        let room = room.or_else(|| self.permit.pool.database.pin_budget.try_take());
-        if let Some(mut room) = room
-            && room.use_for(for_state)
-        {
-            self.charge(Charge::Pinned(room));
-            self.permit.pool.discharge();
+    /// It stays with a client that holds nothing.
+    pub fn note_unpinned(&mut self, now: Moment) {
+        if self.has_pin_permit && self.pool().accounts(|accounts| accounts.unpin(self.permit.entry, now)) {
+            self.has_pin_permit = false;
+            self.info.activity.is_set_aside.store(false, Ordering::Relaxed);
         }
     }
 
-    /// Takes it back into the pool, if that has a place. Says whether it is in.
-    pub fn move_in(&mut self) -> bool {
-        if self.is_moved_out() && self.permit.pool.try_charge() {
-            self.charge(Charge::Pool);
-        }
-        !self.is_moved_out()
+    /// Its client has left a statement running that may wait for a lock, or keep one.
+    pub fn watch_locks(&self, client: Arc<Client>) {
+        self.server.watch_departure(self.pool().clone(), self.info.clone(), client);
     }
 
-    pub(super) fn unpin(&self, now: Moment) {
-        self.info.set_pins(Pins::empty(), now);
-        self.info.activity.explained_until.set(now);
+    pub(super) async fn read_room(&mut self) -> Result<(), crate::backend::QueryError> {
+        Server::read(&mut self.backend, &self.permit.pool, self.permit.entry).await.map(drop)
+    }
+
+    pub fn into_clean(self: Box<Self>) -> Result<Clean, Box<Lease>> {
+        if self.backend.link.is_clean() { Ok(Clean(self)) } else { Err(self) }
     }
 
     pub fn close(self: Box<Self>, reason: &str) {
         self.info.set_state(BackendState::Closing);
+        self.pool().accounts(|accounts| accounts.closing(self.permit.entry, Moment::now()));
         let config = self.pool().config();
         if config.setup.settings().log_disconnections {
-            tracing::info!(
-                "{} closing because: {reason} (age={}s)",
-                self.info,
-                Moment::now().since(self.info.connected).as_secs()
-            );
+            let age = Moment::now().since(self.info.connected).as_secs();
+            tracing::info!("{} closing because: {reason} (age={age}s)", self.info);
         }
         config.dialer.threads.clone().spawn(async move {
             let Lease { backend, permit, .. } = *self;
@@ -143,13 +182,13 @@ impl Lease {
         let config = self.pool().config();
         config.dialer.threads.clone().spawn(async move {
             let settings = config.setup.settings();
-            let runs_reset =
-                config.policy.mode == crate::config::PoolMode::Session || settings.server_reset_query_always;
+            let runs_reset = config.policy.mode == PoolMode::Session || settings.server_reset_query_always;
             let reset_query = settings.server_reset_query.as_deref().filter(|_| runs_reset);
             let scrub = self.backend.scrub(reset_query, config.target.connect_query.as_deref());
             match tokio::time::timeout(SCRUB_TIMEOUT, scrub).await {
                 Ok(Ok(())) => {
-                    self.unpin(Moment::now());
+                    self.info.set_pins(Pins::empty(), Moment::now());
+                    self.info.activity.explained_until.set(Moment::now());
                     self.give_back();
                 }
                 Ok(Err(error)) => self.close(&format!("the scrub failed: {error}")),
@@ -161,9 +200,60 @@ impl Lease {
     /// Returns it to the pool if it is clean, and closes it if not.
     pub fn give_back(self: Box<Self>) {
         let pool = self.pool().clone();
-        match self.backend.link.clean() {
-            Some(clean) => pool.take_back(self, clean, &pool.config(), Moment::now()),
-            None => self.close("it cannot be made clean"),
+        match self.into_clean() {
+            Ok(clean) => pool.put(clean, &pool.config(), Moment::now()),
+            Err(dirty) => dirty.close("it cannot be made clean"),
         }
+    }
+}
+
+impl Clean {
+    pub fn into_lease(self) -> Box<Lease> {
+        self.0
+    }
+
+    pub(super) fn note_served(&mut self, now: Moment) {
+        self.0.has_served = true;
+        self.info.activity.used.set(now);
+    }
+
+    /// Makes it an idle backend. Says whether it had a pin permit, which the accounts must take back.
+    pub(super) fn rest(&mut self, now: Moment) -> bool {
+        let lease = &mut *self.0;
+        lease.heard = now;
+        if lease.has_served && lease.profile == StartupProfile::Fresh {
+            lease.profile = StartupProfile::Plain;
+        }
+        lease.info.set_state(BackendState::Idle);
+        lease.info.activity.is_set_aside.store(false, Ordering::Relaxed);
+        std::mem::take(&mut lease.has_pin_permit)
+    }
+}
+
+impl Deref for Clean {
+    type Target = Lease;
+
+    fn deref(&self) -> &Lease {
+        &self.0
+    }
+}
+
+impl accounts::Backend for Clean {
+    type Pool = std::sync::Weak<Pool>;
+
+    fn entry(&self) -> EntryId {
+        self.permit.entry
+    }
+
+    fn profile(&self) -> &StartupProfile {
+        &self.0.profile
+    }
+
+    fn used(&self) -> Moment {
+        self.info.activity.used.get()
+    }
+
+    fn fault(&self) -> Option<&'static str> {
+        self.0.fault()
     }
 }

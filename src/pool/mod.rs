@@ -1,39 +1,38 @@
-//! Who gets which backend: budgets, queues, parked waiters, and the upkeep of idle backends.
+//! Who gets which backend: the accounts, parked waiters, and the upkeep of idle backends.
 //!
 //! A [`Pooler`] has a [`Database`] for each name that clients ask for, and that has a [`Pool`] for each
 //! server user. A [`ServerDatabase`] is one real database, which several of those may lead to.
 
+pub mod accounts;
 mod backend_info;
-mod budget;
+mod catalog_refresh;
 mod client;
 mod database;
-mod dispatch;
 mod events;
-mod gates;
 mod greeting;
-mod internal_query;
+pub mod internal_query;
 mod janitor;
 mod lease;
-mod ledger;
+mod login_check;
 mod opening;
+mod parking;
 mod plan;
 #[expect(clippy::module_inception)]
 mod pool;
 mod pooler;
-mod queue;
+mod server;
 mod server_database;
-mod upkeep;
+mod sweep;
 
 pub use backend_info::{BackendInfo, BackendState};
-pub use budget::PinPermit;
-pub use client::{Client, ClientState, Grant, Order, Registered, Replication};
-pub use database::{Admission, Database, User};
+pub use client::{Client, ClientState, Grant, Order, Registered};
+pub use database::{Admission, Database, PinUsage, User};
 pub use events::{EventKind, Events, HOLD_BUCKETS, HoldTimes, LockEvent};
-pub use gates::Turn;
 pub use greeting::Greeting;
-pub use lease::Lease;
+pub use internal_query::Loan;
+pub use lease::{Clean, Lease, Permit};
+pub use parking::Turn;
 pub use plan::{Plan, PoolConfig};
-pub use pool::Pool;
+pub use pool::{Pool, Wish};
 pub use pooler::{CONSOLE, Pooler, Shutdown};
-pub use queue::Wish;
 pub use server_database::ServerDatabase;

@@ -9,7 +9,6 @@ use crate::config::{ChannelBinding, DatabaseEntry, Limits, LoadBalance, LockDete
 use crate::session::Policy;
 use crate::setup::Setup;
 
-#[derive(Debug)]
 pub struct PoolConfig {
     pub policy: Policy,
     pub limits: Limits,
@@ -24,7 +23,6 @@ pub struct PoolConfig {
 }
 
 /// What one client user gets in one database. A reload replaces it.
-#[derive(Debug)]
 pub struct Plan {
     pub pool: Arc<Pool>,
     pub config: PoolConfig,

@@ -7,15 +7,18 @@ use std::sync::{Arc, Weak};
 use arc_swap::ArcSwap;
 use dashmap::{DashMap, Entry};
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::Notify;
 
-use super::{Admission, BackendInfo, Client, Database, Events, Order, Pool, Registered, ServerDatabase, User};
+use super::accounts::{Accounts, Action, CapId, Count, Limit};
+use super::server::Server;
+use super::{Admission, BackendInfo, Clean, Client, Database, Events, Order, Permit, Pool, Registered};
+use super::{ServerDatabase, User, janitor, opening};
 use crate::backend::Target;
+use crate::clock::Moment;
 use crate::config::FALLBACK_DATABASE;
 use crate::net::Resolver;
 use crate::session::MemoryBudget;
 use crate::setup::Setup;
-use crate::threads::Threads;
+use crate::threads::{Threads, vital};
 use crate::wire::{Report, sqlstate};
 
 /// The console's clients are listed under this database, which has no pools.
@@ -32,34 +35,48 @@ pub enum Shutdown {
     Immediate,
 }
 
-#[derive(Debug)]
 pub struct Pooler {
     pub threads: Arc<Threads>,
     pub resolver: Resolver,
     pub events: Events,
     pub statement_memory: Arc<MemoryBudget>,
     pub is_paused: AtomicBool,
-    pub(super) wake_janitor: Notify,
+    accounts: Mutex<Accounts<Clean>>,
+    /// The one that all pools are under.
+    cap: CapId,
+    /// By what each says of itself.
+    servers: Mutex<HashMap<Vec<u8>, Weak<Server>>>,
     /// By cancel key.
-    pub(super) clients: DashMap<u64, Arc<Client>, foldhash::fast::RandomState>,
-    pub(super) client_count: AtomicUsize,
-    pub(super) databases: RwLock<BTreeMap<String, Arc<Database>>>,
-    pub(super) users: Mutex<BTreeMap<String, Arc<User>>>,
-    pub(super) server_databases: Mutex<HashMap<ServerDatabaseKey, Weak<ServerDatabase>>>,
+    clients: DashMap<u64, Arc<Client>, foldhash::fast::RandomState>,
+    client_count: AtomicUsize,
+    databases: RwLock<BTreeMap<String, Arc<Database>>>,
+    users: Mutex<BTreeMap<String, Arc<User>>>,
+    server_databases: Mutex<HashMap<ServerDatabaseKey, Weak<ServerDatabase>>>,
     setup: ArcSwap<Setup>,
     shutdown: Mutex<Option<Shutdown>>,
     last_id: AtomicU64,
 }
 
+fn shared<K: std::hash::Hash + Eq, T>(all: &Mutex<HashMap<K, Weak<T>>>, key: K, create: impl FnOnce() -> T) -> Arc<T> {
+    let mut all = all.lock();
+    let slot = all.entry(key).or_default();
+    let value = slot.upgrade().unwrap_or_else(|| Arc::new(create()));
+    *slot = Arc::downgrade(&value);
+    value
+}
+
 impl Pooler {
     pub fn start(setup: Setup, threads: Threads) -> Arc<Pooler> {
+        let mut accounts = Accounts::default();
         let pooler = Arc::new(Pooler {
             threads: Arc::new(threads),
             resolver: Resolver::default(),
             events: Events::default(),
             statement_memory: Arc::default(),
             is_paused: AtomicBool::new(false),
-            wake_janitor: Notify::new(),
+            cap: accounts.add_cap(Limit::new("the process", 0)),
+            accounts: Mutex::new(accounts),
+            servers: Mutex::default(),
             clients: DashMap::default(),
             client_count: AtomicUsize::new(0),
             databases: RwLock::default(),
@@ -71,8 +88,38 @@ impl Pooler {
         });
         pooler.databases.write().insert(CONSOLE.into(), Arc::new(Database::new(CONSOLE, pooler.clone())));
         pooler.configure(pooler.setup());
-        pooler.threads.spawn(super::janitor::run(pooler.clone()));
+        pooler.threads.spawn(vital("the janitor", janitor::run(pooler.clone())));
         pooler
+    }
+
+    /// The one way to the accounts. What they decide is done once they are unlocked.
+    pub(super) fn accounts<T>(&self, event: impl FnOnce(&mut Accounts<Clean>) -> T) -> T {
+        let mut accounts = self.accounts.lock();
+        let (result, actions) = (event(&mut accounts), accounts.take_actions());
+        drop(accounts);
+        for action in actions {
+            match action {
+                Action::Close(clean, reason) => clean.into_lease().close(reason),
+                Action::Open(pool, entry, profile) => self.open(pool, entry, profile),
+            }
+        }
+        result
+    }
+
+    fn open(&self, pool: Weak<Pool>, entry: usize, profile: crate::backend::StartupProfile) {
+        match pool.upgrade() {
+            Some(pool) => drop(self.threads.spawn(opening::fill(Permit::new(pool, entry), profile))),
+            None => self.accounts(|accounts| accounts.remove(entry, Moment::now())),
+        }
+    }
+
+    pub(super) fn cap(&self) -> &CapId {
+        &self.cap
+    }
+
+    /// Of one user or of all, with those that are being opened or closed.
+    pub fn connection_count(&self, user: Option<&User>) -> usize {
+        self.accounts(|accounts| accounts.cap_tally(user.map_or(&self.cap, |user| &user.cap))[Count::Connections])
     }
 
     pub fn setup(&self) -> Arc<Setup> {
@@ -111,7 +158,7 @@ impl Pooler {
     pub fn backends_at(&self, server_database: &Arc<ServerDatabase>) -> Vec<Arc<BackendInfo>> {
         self.pools()
             .iter()
-            .filter(|pool| Arc::ptr_eq(&pool.config.load().server_database, server_database))
+            .filter(|pool| Arc::ptr_eq(&pool.config().server_database, server_database))
             .flat_map(|pool| pool.backends())
             .collect()
     }
@@ -142,7 +189,10 @@ impl Pooler {
 
     pub fn user(&self, name: &str) -> Arc<User> {
         let mut users = self.users.lock();
-        let create = || Arc::new(User { name: name.into(), ..User::default() });
+        let create = || {
+            let cap = self.accounts(|accounts| accounts.add_cap(Limit::new("max_user_connections", 0)));
+            Arc::new(User { name: name.into(), clients: AtomicUsize::new(0), cap })
+        };
         users.get(name).cloned().unwrap_or_else(|| users.entry(name.into()).or_insert_with(create).clone())
     }
 
@@ -152,11 +202,25 @@ impl Pooler {
     }
 
     pub(super) fn server_database(&self, target: &Target) -> Arc<ServerDatabase> {
-        let mut server_databases = self.server_databases.lock();
-        let slot = server_databases.entry((target.hosts.clone(), target.port, target.dbname.clone())).or_default();
-        let server_database = slot.upgrade().unwrap_or_else(|| Arc::new(ServerDatabase::new(&target.dbname)));
-        *slot = Arc::downgrade(&server_database);
-        server_database
+        let key = (target.hosts.clone(), target.port, target.dbname.clone());
+        shared(&self.server_databases, key, || ServerDatabase { dbname: target.dbname.clone(), ..Default::default() })
+    }
+
+    pub(super) fn server(&self, identity: Vec<u8>) -> Arc<Server> {
+        shared(&self.servers, identity, Server::default)
+    }
+
+    /// Forgets the databases, users and servers that nothing refers to.
+    pub(super) fn forget_unused(&self) {
+        let setup = self.setup();
+        self.databases.write().retain(|name, database| {
+            let is_held = database.is_paused.load(Ordering::Relaxed) || database.is_disabled.load(Ordering::Relaxed);
+            let is_named = name == CONSOLE || setup.config.databases.contains_key(name);
+            is_named || Arc::strong_count(database) > 1 || is_held && !database.is_removed()
+        });
+        self.users.lock().retain(|_, user| Arc::strong_count(user) > 1);
+        self.server_databases.lock().retain(|_, known| known.strong_count() > 0);
+        self.servers.lock().retain(|_, known| known.strong_count() > 0);
     }
 
     /// Counts and lists a client, unless a limit forbids it. `limits` are for all clients, for its
@@ -182,6 +246,13 @@ impl Pooler {
                 format!("no more connections allowed ({})", names[index]),
             )),
             None => Ok(registered),
+        }
+    }
+
+    pub(super) fn unregister(&self, client: &Client) {
+        self.clients.remove(&client.key);
+        for count in [&self.client_count, &client.database.clients, &client.user.clients] {
+            count.fetch_sub(1, Ordering::Relaxed);
         }
     }
 
@@ -233,8 +304,10 @@ impl Pooler {
     }
 
     fn stop_for(&self, database: &Database) -> Admission {
-        if database.is_removed() || self.shutdown() > Some(Shutdown::WaitForClients) {
-            Admission::Refusing
+        if database.is_removed() {
+            Admission::Removed
+        } else if self.shutdown() > Some(Shutdown::WaitForClients) {
+            Admission::ShuttingDown
         } else if self.is_paused.load(Ordering::Relaxed) || database.is_paused.load(Ordering::Relaxed) {
             Admission::Paused
         } else {

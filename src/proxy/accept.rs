@@ -1,18 +1,15 @@
 //! Accepts connections, and gives each to a worker.
 
-use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Proxy, login};
 use crate::clock::Moment;
-use crate::net::{Acceptor, Address, Listener};
-use crate::threads;
+use crate::net::{Acceptor, Address, Listener, descriptors};
+use crate::threads::{self, vital};
 
 const ACCEPTS_AT_ONCE: usize = 64;
 const PAUSE: Duration = Duration::from_millis(20);
-/// Descriptors that clients may not take, so that backends, cancels and the console still get one.
-const RESERVED_DESCRIPTORS: u64 = 100;
 
 /// A connection that has not said anything yet.
 #[derive(Debug)]
@@ -27,9 +24,9 @@ pub struct Arrival {
 pub fn start(proxy: &Arc<Proxy>) {
     let threads = &proxy.pooler.threads;
     for listener in &proxy.listeners {
-        threads.workers()[0].spawn(serve(proxy.clone(), listener.clone()));
+        threads.workers()[0].spawn(vital("the accept loop", serve(proxy.clone(), listener.clone())));
     }
-    threads.spawn(login::expire(proxy.clone()));
+    threads.spawn(vital("the expiry of logins", login::expire(proxy.clone())));
     if let workers @ 2.. = threads.workers().len() {
         let pooler = proxy.pooler.clone();
         threads.spawn(threads::spread::adjust(workers, move || pooler.setup().settings().worker_busy_percent));
@@ -51,8 +48,6 @@ async fn serve(proxy: Arc<Proxy>, listener: Listener) {
 
 async fn accept_all(proxy: &Arc<Proxy>, acceptor: &mut Acceptor) {
     let (threads, listening) = (&proxy.pooler.threads, Arc::new(acceptor.listener.address.clone()));
-    let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
-    let for_clients = descriptors - RESERVED_DESCRIPTORS.min(descriptors / 4);
     let mut is_failing = false;
     for round in 1usize.. {
         if round % ACCEPTS_AT_ONCE == 0 {
@@ -82,8 +77,7 @@ async fn accept_all(proxy: &Arc<Proxy>, acceptor: &mut Acceptor) {
                 .then(|| socket.local_address())
                 .flatten()
                 .map_or_else(|| listening.clone(), Arc::new),
-            // The kernel gives out the lowest number that is free.
-            lacks_descriptors: socket.fd().is_ok_and(|fd| fd.as_raw_fd() as u64 >= for_clients),
+            lacks_descriptors: socket.fd().is_ok_and(|fd| !descriptors::may_serve_client(fd)),
         };
         let ticket = proxy.logins.enter(arrival.id, arrival.at);
         threads.home(arrival.id).spawn(login::run(proxy.clone(), socket, arrival, ticket));

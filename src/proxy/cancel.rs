@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
+use aws_lc_rs::hmac;
 use bytes::BytesMut;
 use parking_lot::Mutex;
-use ring::hmac;
 use subtle::ConstantTimeEq;
 use tokio::sync::{Semaphore, oneshot};
 

@@ -138,7 +138,7 @@ impl Proxy {
     }
 
     fn has_backends(&self, database: Option<&Arc<Database>>) -> bool {
-        self.scope(database).iter().any(|database| database.backends.load(Ordering::Relaxed) > 0)
+        self.scope(database).iter().any(|database| database.connection_count() > 0)
     }
 
     fn set_paused(&self, database: Option<&Arc<Database>>, paused: bool) {

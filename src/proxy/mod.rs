@@ -22,7 +22,6 @@ use crate::net::{Connection, Listener};
 use crate::pool::{Pooler, Registered};
 
 /// A client of the console that has logged in and been greeted.
-#[derive(Debug)]
 pub struct Visitor {
     pub connection: Connection,
     pub client: Registered,
@@ -70,6 +69,10 @@ impl Proxy {
         });
         accept::start(&proxy);
         proxy
+    }
+
+    pub fn dropped_log_lines(&self) -> u64 {
+        self.logging.dropped_lines()
     }
 
     pub fn cancels_to_peer(&self, peer_id: u16) -> usize {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 
+use super::begin::Postponed;
 use super::statement::Statements;
 use super::{Context, Vars};
 use crate::sql::{Dialect, Memo, Verdict};
@@ -69,6 +70,7 @@ pub struct Session {
     pub(super) unwanted: u32,
     /// The client was given an error, and what it sends is dropped up to its Sync.
     pub(super) skipping: bool,
+    pub(super) postponed: Option<Box<Postponed>>,
 }
 
 impl Session {
@@ -84,6 +86,7 @@ impl Session {
             examined: None,
             unwanted: 0,
             skipping: false,
+            postponed: None,
         }
     }
 

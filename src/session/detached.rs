@@ -8,17 +8,24 @@ use bytes::BytesMut;
 use super::client::Judged;
 use super::message::Message;
 use super::statement::Entry;
-use super::{Context, Note, Session};
+use super::{Context, Note, PinKind, Session};
 use crate::sql::{CallSite, Command, Effects, Verdict};
 use crate::stats::Count;
 use crate::wire::reply::{self, CLOSE_COMPLETE, PARSE_COMPLETE, Status};
 use crate::wire::request::{self, *};
 use crate::wire::{Report, put_frame};
 
+/// A statement with none of these, and no details, takes any backend.
+const NEEDS_MORE: Effects = Effects::LOCKS
+    .union(Effects::OBJECTS)
+    .union(Effects::BLOCKS)
+    .union(Effects::PERMANENT)
+    .union(Effects::READS_SEQUENCE);
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub struct Demand {
-    /// The first statement names a session lock, so it needs room among the pinned backends.
-    pub takes_lock: bool,
+    /// The first statement needs a pin permit.
+    pub pin: Option<PinKind>,
     /// It does nothing but wait for a lock. Equal values wait for the same one.
     pub blocking_call: Option<u64>,
     /// It asks for `currval` or `lastval`, which only the backend that the client last had can give.
@@ -61,6 +68,11 @@ pub fn examine(
             }
             _ => {
                 if let Some(demand) = demand(session, cx, message, &input[at + message.len()..], to_client)? {
+                    let demand = match &session.postponed {
+                        None => demand,
+                        Some(postponed) if postponed.is_refused() => Demand::default(),
+                        Some(_) => Demand { pin: demand.pin.map(|kind| kind.max(PinKind::Lock)), ..demand },
+                    };
                     return Ok((at, Examined::NeedsBackend(demand)));
                 }
             }
@@ -81,6 +93,7 @@ fn demand(
     let (text, parse) = match message.header.tag {
         QUERY if message.is_whole() && !cx.policy.refuses_simple_queries => (request::query_text(message.body)?, None),
         PARSE if message.is_whole() => Parse::read(message.body).and_then(|parse| Ok((parse.text()?, Some(parse))))?,
+        PARSE => return Ok(Some(Demand { pin: PinKind::of_parse(b"", false, cx.policy), ..Demand::default() })),
         BIND => {
             let bind = Bind::read(message.body)?;
             let entry = session.statements.as_mut().and_then(|statements| statements.get(bind.statement));
@@ -91,11 +104,9 @@ fn demand(
         _ => return Ok(Some(Demand::default())),
     };
     let judged = session.examined.take().unwrap_or_else(|| Judged::new(text, session.dialect, cx));
-    let verdict = &judged.verdict;
+    let (verdict, parse_name) = (&judged.verdict, parse.as_ref().map(|parse| parse.name));
     let demand = match parse {
-        _ if verdict.details.is_none() && !verdict.effects.intersects(Effects::TAKES | Effects::READS_SEQUENCE) => {
-            Demand::default()
-        }
+        _ if verdict.details.is_none() && !verdict.effects.intersects(NEEDS_MORE) => Demand::default(),
         None if answer_locally(session, verdict, to_client) => {
             cx.counters.add(Count::Queries, 1);
             return Ok(None);
@@ -106,12 +117,13 @@ fn demand(
             let next = take(&mut rest, cx, |tag| tag == DESCRIBE).filter(|message| message.header.tag == BIND);
             let bind =
                 next.and_then(|message| Bind::read(message.body).ok()).filter(|bind| bind.statement == parse.name);
-            let only_prepares = Demand { takes_lock: false, ..of_statement(verdict, None) };
+            let only_prepares = Demand { pin: None, ..of_statement(verdict, None) };
             bind.map_or(only_prepares, |bind| of_bind(verdict, text, &bind, rest, cx))
         }
     };
     session.examined = Some(judged);
-    Ok(Some(demand))
+    let pin = demand.pin.or_else(|| PinKind::of_parse(parse_name?, true, cx.policy));
+    Ok(Some(Demand { pin, ..demand }))
 }
 
 /// Takes the next whole message that `skips` does not pass over.
@@ -139,7 +151,7 @@ fn of_statement(verdict: &Verdict, bytes: Option<[&[u8]; 2]>) -> Demand {
     static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     let parks = verdict.effects.contains(Effects::BLOCKS) && verdict.lone_call().is_some_and(CallSite::is_repeatable);
     Demand {
-        takes_lock: verdict.effects.contains(Effects::TAKES),
+        pin: PinKind::of(verdict),
         blocking_call: bytes.filter(|_| parks).map(|bytes| KEYS.hash_one(bytes)),
         reads_sequence: verdict.effects.contains(Effects::READS_SEQUENCE),
     }
@@ -214,7 +226,8 @@ pub fn prepare_locally(
     take(&mut rest, cx, |tag| tag == PARSE)
         .filter(|next| next.header.tag == SYNC && input.len() - rest.len() == message.len() + next.len())?;
     let parse = Parse::read(message.body).ok()?;
-    let is_new = !parse.name.is_empty() && session.statements().get(parse.name).is_none();
+    let is_new =
+        session.postponed.is_none() && !parse.name.is_empty() && session.statements().get(parse.name).is_none();
     (is_new && cx.policy.carries_statements() && cx.registry.knows(parse.definition, &session.settings, &session.told))
         .then_some(())?;
     session.statements().check_room(0, cx.policy.max_client_statements).ok()?;
@@ -235,6 +248,9 @@ pub fn refuse(
     error: Report,
     to_client: &mut BytesMut,
 ) -> Result<(), Report> {
+    if let Some(postponed) = &mut session.postponed {
+        return postponed.refuse(error);
+    }
     let Some(message) = Message::read(input, cx.policy)? else { return Ok(()) };
     let begins = session.examined.take().is_some_and(|judged| judged.verdict.effects.contains(Effects::BEGINS));
     let is_simple = matches!(message.header.tag, QUERY | FUNCTION_CALL);

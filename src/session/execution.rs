@@ -75,8 +75,11 @@ impl Execution<'_> {
         }
     }
 
+    /// `text` matters only for a BEGIN.
     #[inline]
-    pub fn record(judged: &Judged, link: &mut Link) {
+    pub fn record(judged: &Judged, text: &[u8], is_executed: bool, link: &mut Link) {
+        let is_first = link.version.is_none() && link.status == reply::Status::Idle;
+        link.lone_begin.note_statement(judged.verdict.effects, is_first.then_some(text), is_executed);
         link.in_flight |= judged.verdict.effects;
         link.ran |= judged.verdict.effects;
         link.version =

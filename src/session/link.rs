@@ -5,13 +5,14 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use parking_lot::Mutex;
 
+use super::begin::LoneBegin;
 use super::cache::Cache;
 use super::execution::Bound;
 use super::locks::LockState;
 use super::message::Streamed;
 use super::requests::{Audience, Flow, Kind, Purpose};
 use super::settings::put_replay;
-use super::{Holdings, Session, Vars};
+use super::{Holdings, PinGate, Session, Vars};
 use crate::catalog::Definition;
 use crate::sql::Effects;
 use crate::wire::Report;
@@ -40,10 +41,6 @@ impl Pins {
         self.iter_names().map(|(name, _)| name.to_ascii_lowercase())
     }
 }
-
-/// Proof that a backend holds nothing of any client's. The pool takes no backend without it.
-#[derive(Debug)]
-pub struct Clean(());
 
 /// What to do with a backend whose client has gone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -89,6 +86,8 @@ pub struct Link {
     pub(super) needs_replay: bool,
     pub(super) needs_reset: bool,
     pub(super) check_query: Option<Box<str>>,
+    pub(super) lone_begin: LoneBegin,
+    pub(super) pin_gate: PinGate,
     /// The present client has sent it something.
     pub(super) used: bool,
     /// Counts the statements that have put the locks in doubt since the backend last settled.
@@ -188,15 +187,19 @@ impl Link {
 
     /// Starts to serve `session`. `check_query` must succeed first, if there is one.
     #[inline]
-    pub fn attach(&mut self, session: &mut Session, check_query: Option<&str>) {
+    pub fn attach(&mut self, session: &mut Session, check_query: Option<Box<str>>) {
         let continues = self.last_visit == (session.id, session.visits);
         session.visits = session.visits.wrapping_add(1);
         self.last_visit = (session.id, session.visits);
         self.has_own_sequences &= continues;
         self.needs_reset = self.hides_settings && !continues;
-        self.check_query = check_query.map(Box::from);
         self.needs_replay = check_query.is_some() || self.needs_reset || self.settings != session.settings;
+        self.check_query = check_query;
         self.used = false;
+    }
+
+    pub fn set_pin_gate(&mut self, gate: PinGate) {
+        self.pin_gate = gate;
     }
 
     #[inline]
@@ -267,13 +270,19 @@ impl Link {
 
     /// Whether the client would lose nothing if this backend went away.
     pub fn is_expendable(&self, shares_backends: bool) -> bool {
-        !self.used || shares_backends && self.clean().is_some()
+        !self.used || shares_backends && self.is_clean()
     }
 
+    /// Whether it holds nothing of any client's.
     #[inline]
-    pub fn clean(&self) -> Option<Clean> {
+    pub fn is_clean(&self) -> bool {
         let is_known = self.version.is_none() && self.doubt.effects.is_empty() && self.locks == LockState::Clean;
-        (is_known && self.pins.is_empty() && self.is_between_transactions()).then_some(Clean(()))
+        is_known && self.pins.is_empty() && self.is_between_transactions()
+    }
+
+    /// Whether the server has been sent work that it would still do if the running statement failed.
+    pub fn runs_on_after_an_error(&self) -> bool {
+        self.flow.requests.iter().rev().skip(1).any(|request| request.kind != Kind::Extended)
     }
 
     pub fn departure(&self) -> Departure {

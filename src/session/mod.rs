@@ -6,6 +6,7 @@
 //! [`settle`] decides, between transactions, whether the backend may be shared.
 
 mod assignments;
+mod begin;
 mod cache;
 mod client;
 mod detached;
@@ -16,6 +17,7 @@ mod locks;
 mod message;
 mod naming;
 mod outgoing;
+mod permit;
 mod probe;
 mod receiver;
 mod requests;
@@ -28,10 +30,12 @@ mod vars;
 
 use bytes::BytesMut;
 
+pub use begin::postpone;
 pub use client::{Origin, Session};
 pub use detached::{Demand, Examined, examine, prepare_locally, refuse, waiting_call};
 pub use holdings::{Holdings, LockNames, Note};
-pub use link::{Clean, Departure, Link, Pins};
+pub use link::{Departure, Link, Pins};
+pub use permit::{PinGate, PinKind};
 pub use probe::{Findings, Question};
 pub use receiver::receive;
 pub use sender::{Sent, Stop, send};

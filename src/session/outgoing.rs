@@ -106,4 +106,11 @@ impl Outgoing<'_> {
     pub fn refuse(&mut self, error: Report) {
         self.target(DESCRIBE, STATEMENT, ServerName::ABSENT.bytes(), Audience::Client, Purpose::Refuse(error));
     }
+
+    /// The same for a Query. The text is what the server's log shows, and fails as a syntax error.
+    pub fn refuse_query(&mut self, error: Report) {
+        request::put_query(self.out.buffer(), b"lockkeeper refused this statement");
+        self.link.flow.push(Kind::Simple, Audience::Client, Purpose::Refuse(error));
+        self.link.cache.unnamed = None;
+    }
 }

@@ -91,7 +91,7 @@ fn definition(words: &[&[u8]]) -> Effects {
         [b"or", b"replace", rest @ ..] | [b"global" | b"local" | b"unlogged" | b"unique", rest @ ..] => {
             definition(rest)
         }
-        [b"temp" | b"temporary", ..] => Effects::TEMP,
+        [b"temp" | b"temporary", ..] => Effects::TEMP | Effects::CREATES_TEMP,
         [b"table" | b"index" | b"sequence" | b"role" | b"user" | b"database", ..] => Effects::empty(),
         _ => Effects::OPAQUE | Effects::RESHAPES,
     }

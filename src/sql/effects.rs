@@ -41,6 +41,8 @@ bitflags::bitflags! {
         const DEALLOCATES = 1 << 22;
         /// Runs SQL that is built at run time.
         const DYNAMIC = 1 << 23;
+        /// Says in so many words that it creates a temporary object.
+        const CREATES_TEMP = 1 << 24;
     }
 }
 

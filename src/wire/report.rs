@@ -52,6 +52,7 @@ pub struct Fields {
     pub severity: Severity,
     pub code: String,
     pub message: String,
+    detail: Option<String>,
     pub hint: Option<String>,
     routine: Option<&'static str>,
 }
@@ -67,7 +68,7 @@ impl std::ops::Deref for Report {
 impl Report {
     #[cold]
     fn new(severity: Severity, code: &str, message: String) -> Report {
-        Report(Box::new(Fields { severity, code: code.into(), message, hint: None, routine: None }))
+        Report(Box::new(Fields { severity, code: code.into(), message, detail: None, hint: None, routine: None }))
     }
 
     pub fn notice(message: impl Into<String>) -> Report {
@@ -112,13 +113,14 @@ impl Report {
         let field = |kind| reply::field(body, kind).map(|text| String::from_utf8_lossy(text).into_owned());
         let severity = if reply::is_fatal(body) { Severity::Fatal } else { Severity::Error };
         let (code, message) = (field(b'C').unwrap_or_default(), field(b'M').unwrap_or_default());
-        Report(Box::new(Fields { severity, code, message, hint: field(b'H'), routine: None }))
+        Report(Box::new(Fields { severity, code, message, detail: field(b'D'), hint: field(b'H'), routine: None }))
     }
 
     pub fn put(&self, out: &mut BytesMut) {
         let severity = self.severity.name();
         let fields = [(b'S', severity), (b'V', severity), (b'C', &self.code), (b'M', &self.message)];
-        let fields = fields.into_iter().chain(self.hint.as_deref().map(|hint| (b'H', hint)));
+        let fields = fields.into_iter().chain(self.detail.as_deref().map(|detail| (b'D', detail)));
+        let fields = fields.chain(self.hint.as_deref().map(|hint| (b'H', hint)));
         let fields = fields.chain(self.routine.map(|routine| (b'R', routine)));
         let fields = fields.map(|(kind, text)| (kind, text.replace('\0', ""))).collect();
         match self.severity {

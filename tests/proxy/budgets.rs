@@ -1,15 +1,12 @@
 //! Who may have a backend, who waits, and what they are told when the wait is too long.
 
-use rig::{Client, Cluster, Rig, eventually, eventually_eq};
+use rig::{Client, Cluster, Rig, eventually};
 
 use crate::setup;
 
 /// Waits until this many clients are queued for a backend.
 fn wait_for_queue(rig: &Rig, length: usize) {
-    eventually_eq("queued clients", length, || {
-        let pools = rig.console().show("POOLS");
-        pools.iter().map(|pool| pool["cl_waiting"].parse::<usize>().unwrap()).sum::<usize>()
-    });
+    crate::overload::wait_for_waiting(&mut rig.console(), length);
 }
 
 fn clients_that_ran(rig: &Rig, count: usize, sql: impl Fn(usize) -> String) -> Vec<Client> {
@@ -145,11 +142,12 @@ fn lock_waits_for_room_in_the_pin_budget() {
 #[test]
 fn lock_taken_past_the_pin_budget_is_honoured_and_charged_to_the_pool() {
     needs_proxy!();
-    let rig = setup().pool_size(1).set("max_pinned_connections", 2).start();
+    let rig = setup().set("max_pinned_connections", 2).start();
     let (_holders, mut extra, mut worker) = (holders(&rig, 2), rig.client(), rig.client());
     for sql in ["begin", "select 1", "select pg_advisory_lock(7)", "commit"] {
         extra.run(sql);
     }
+    let _blocker = rig.stranger();
     worker.start("select pg_try_advisory_xact_lock(7)");
     wait_for_queue(&rig, 1);
     assert_eq!(extra.value("select pg_advisory_unlock(7)"), "t");
@@ -171,12 +169,17 @@ fn other_state_fills_only_half_of_the_pin_budget() {
 fn ceiling_covers_pinned_backends(setting: &str) {
     needs_proxy!();
     let rig = setup().set(setting, 3).start();
-    let (mut holders, mut worker) = (holders(&rig, 3), rig.client());
-    worker.start("select 1");
+    let (mut holders, mut late, mut worker) = (holders(&rig, 2), rig.client(), rig.client());
+    late.start("select pg_advisory_lock(2)");
     wait_for_queue(&rig, 1);
+    let mut blocker = rig.stranger();
+    worker.start("select 1");
+    wait_for_queue(&rig, 2);
     assert_eq!(rig.db.backends().len(), 3);
-    holders[0].run("select pg_advisory_unlock(0)");
+    blocker.run("commit");
     worker.reply().ok();
+    holders[0].run("select pg_advisory_unlock(0)");
+    late.reply().ok();
 }
 
 cases!(ceiling_covers_pinned_backends {
@@ -193,8 +196,10 @@ fn clients_wait_for_the_backends_that_exist_when_the_server_is_full() {
     let mut gate = rig.db.direct();
     gate.run("create table gate ()");
     gate.run("begin; lock table gate");
+    // Others fill the server after lockkeeper has read its room.
+    let _others: Vec<_> = std::iter::from_fn(|| Client::login(cluster.port(), &[("user", "postgres")]).ok()).collect();
     clients.iter_mut().for_each(|client| _ = client.start("table gate"));
-    eventually("the server refuses a backend", || cluster.log().contains("too many clients"));
+    rig.proxy().wait_for_log("too many clients");
     gate.run("commit");
     clients.iter_mut().for_each(|client| drop(client.reply().ok()));
 }

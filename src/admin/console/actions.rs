@@ -54,7 +54,7 @@ fn database(pooler: &Arc<Pooler>, name: &str) -> Result<Arc<Database>, Report> {
 
 /// While a pause still waits for some, another PAUSE joins the wait and a KILL ends it.
 fn has_backends(pooler: &Pooler) -> bool {
-    pooler.databases().iter().any(|database| database.backends.load(Ordering::Relaxed) > 0)
+    pooler.connection_count(None) > 0
 }
 
 fn resume(proxy: &Proxy, database: Option<&Arc<Database>>) -> Result<(), Report> {

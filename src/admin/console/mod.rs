@@ -120,7 +120,7 @@ impl Console<'_> {
                 match order {
                     Order::Kill { report, .. } => return report,
                     Order::Cancel(_) => is_cancelled = true,
-                    Order::Refresh => {}
+                    Order::Refresh | Order::Retry => {}
                 }
             }
             if is_cancelled {

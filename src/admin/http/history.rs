@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::shown;
 use crate::admin::views::{self, PoolRow};
-use crate::pool::{BackendInfo, BackendState, Pooler};
+use crate::pool::{BackendState, Pooler};
 
 pub const INTERVAL: Duration = Duration::from_secs(2);
 pub const KEPT: usize = 150;
@@ -31,12 +31,11 @@ pub fn usage(pooler: &Pooler) -> Vec<Usage> {
     let (mut all, setup) = (pooler.pools(), pooler.setup());
     all.retain(|pool| shown::pool(pool, &setup));
     let pools: BTreeMap<_, _> = all.iter().map(|pool| ((&pool.database.name, &pool.user.name), pool)).collect();
-    let is_aside = |info: &BackendInfo| info.activity.is_moved_out.load(Ordering::Relaxed) || !info.pins().is_empty();
     let usage = views::pools(pooler).into_iter().filter_map(|row| {
         let pool = pools.get(&(&row.database, &row.user))?;
         let mut sample = [0, 0, row.clients.waiting];
         for info in pool.backends().iter().filter(|info| info.state() == BackendState::Active) {
-            sample[usize::from(is_aside(info))] += 1;
+            sample[usize::from(info.activity.is_set_aside.load(Ordering::Relaxed))] += 1;
         }
         let is_paused = pooler.is_paused.load(Ordering::Relaxed) || pool.database.is_paused.load(Ordering::Relaxed);
         Some(Usage { sample, is_paused, outage: pool.outage(), row })

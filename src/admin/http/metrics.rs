@@ -1,17 +1,15 @@
 //! What `/metrics` reports. It needs no login, so it has no lock key, lock name or query text, and
 //! it never asks a server.
 
-use std::collections::HashSet;
-use std::sync::atomic::Ordering;
-
 use super::exposition::Exposition;
 use super::history::{self, Usage};
 use super::{health, shown};
 use crate::admin::views::{self, PinRow};
-use crate::pool::{BackendState, Database, EventKind, HOLD_BUCKETS};
+use crate::pool::{Database, EventKind, HOLD_BUCKETS, PinUsage};
 use crate::proxy::Proxy;
 use crate::session::Pins;
 use crate::stats::Count;
+use std::collections::HashSet;
 
 /// Those named `_seconds_total` are counted in microseconds.
 const COUNTERS: [(Count, &str, &str); 18] = [
@@ -61,6 +59,12 @@ fn add_process(out: &mut Exposition, proxy: &Proxy) {
     out.gauge("clients", "Clients that are logged in.", &[], pooler.client_count() as f64);
     out.gauge("max_clients", "max_client_conn.", &[], pooler.setup().settings().max_client_conn as f64);
     out.gauge("unfinished_logins", "Connections that have yet to log in.", &[], proxy.unfinished_logins() as f64);
+    out.counter(
+        "log_lines_dropped_total",
+        "Log lines that an output did not take.",
+        &[],
+        proxy.dropped_log_lines() as f64,
+    );
     for kind in EventKind::ALL {
         let count = pooler.events.count(kind) as f64;
         out.counter("lock_events_total", "Events, as in SHOW LOCK_EVENTS.", &[("event", kind.name())], count);
@@ -101,12 +105,10 @@ fn add_pins(out: &mut Exposition, database: &Database, pins: &[PinRow]) {
     let oldest = pins.iter().find(|pin| pin.reasons.contains(Pins::LOCK)).map_or(0.0, |pin| pin.age.as_secs_f64());
     out.gauge("oldest_lock_pin_seconds", "The age of the oldest pin of a lock holder.", &labels, oldest);
 
-    let (backends, config) = (database.backends(), &database.pooler.setup().config);
-    let active = backends.iter().filter(|info| info.state() == BackendState::Active);
-    let used = active.filter(|info| info.activity.is_moved_out.load(Ordering::Relaxed)).count();
-    let size = config.database(&database.name).map_or(0, |entry| config.limits(entry, "", "").max_pinned_connections);
-    out.gauge("pin_budget_used", "Backends that count against max_pinned_connections.", &labels, used as f64);
-    out.gauge("pin_budget_size", "max_pinned_connections.", &labels, size as f64);
+    let PinUsage { used, size, waiting } = database.pin_usage();
+    out.gauge("pin_budget_used", "Backends that are pinned or blocked on a lock.", &labels, used as f64);
+    out.gauge("pin_budget_size", "How many of those there is room for.", &labels, size as f64);
+    out.gauge("pin_budget_waiting", "Clients that wait for that room.", &labels, waiting as f64);
 
     let (counts, sum) = database.hold_times.read();
     let help = "Time from a client's first session lock until it held none.";

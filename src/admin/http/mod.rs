@@ -19,6 +19,7 @@ use tokio::net::TcpListener;
 pub use health::check_health;
 
 use crate::proxy::Proxy;
+use crate::threads::vital;
 
 /// Call this on the control thread. Without `http_listen` it starts nothing.
 pub async fn start(proxy: &Arc<Proxy>) -> io::Result<()> {
@@ -27,6 +28,6 @@ pub async fn start(proxy: &Arc<Proxy>) -> io::Result<()> {
         |error: io::Error| io::Error::new(error.kind(), format!("cannot listen on {address} (http_listen): {error}"));
     let listener = TcpListener::bind(address).await.map_err(explain)?;
     tracing::info!("the web page and the metrics are at http://{}/", listener.local_addr()?);
-    tokio::spawn(server::run(listener, Arc::new(routes::Routes::start(proxy.clone()))));
+    tokio::spawn(vital("the HTTP server", server::run(listener, Arc::new(routes::Routes::start(proxy.clone())))));
     Ok(())
 }

@@ -13,7 +13,7 @@ pub fn database(database: &Database, setup: &Setup) -> bool {
 /// One that the configuration names is shown before any login if it fails, so that an alert can fire, or
 /// if it is kept open.
 pub fn pool(pool: &Pool, setup: &Setup) -> bool {
-    if has_had_login(&pool.database) && pool.defaults().is_some() {
+    if has_had_login(&pool.database) && pool.greetings.defaults().is_some() {
         return true;
     }
     let (config, user) = (&setup.config, &pool.user.name);

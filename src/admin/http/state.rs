@@ -30,7 +30,9 @@ impl State {
     pub fn start(pooler: Arc<Pooler>) -> Arc<State> {
         let state = Arc::new(State { pooler, history: History::default(), latest: Mutex::default() });
         let sampled = state.clone();
-        tokio::spawn(async move { sampled.history.record(&sampled.pooler).await });
+        tokio::spawn(crate::threads::vital("the page's history", async move {
+            sampled.history.record(&sampled.pooler).await
+        }));
         state
     }
 

@@ -42,7 +42,10 @@ pub enum ScramError {
     Iterations(u32),
     #[error("wrong password type: the server asks for SCRAM, which needs a password or a client that used SCRAM")]
     NoPassword,
-    #[error("the stored SCRAM secret has another salt or iteration count than the server's; copy it from pg_authid")]
+    #[error(
+        "the server has another SCRAM secret for this user: if the password has changed, log in with the new one; \
+         if the secret is on file, copy it from pg_authid"
+    )]
     DifferentVerifier,
     #[error("the server refused the SCRAM exchange: {0}")]
     Refused(String),

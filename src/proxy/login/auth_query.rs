@@ -3,16 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use bytes::BytesMut;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::databases;
 use crate::auth::{AuthQuery, Credential, Role};
-use crate::backend::QueryError;
-use crate::pool::{CONSOLE, Pool, Pooler};
+use crate::backend::{QueryError, StartupProfile};
+use crate::pool::{CONSOLE, Loan, Pool, Pooler};
 use crate::setup::Setup;
-use crate::wire::request::{self, NO_TYPES};
-use crate::wire::{CodecError, Report, sqlstate};
+use crate::wire::{Report, sqlstate};
 
 /// Undoes, for one transaction, what a database's owner can set for every session. The rest of the
 /// `search_path` stays, since an operator's query may name a routine there.
@@ -45,20 +43,10 @@ pub async fn run(pooler: &Arc<Pooler>, setup: &Setup, query: AuthQuery) -> Resul
 }
 
 async fn ask(pool: Arc<Pool>, query: AuthQuery) -> Result<Option<Role>, Report> {
-    let mut lease = pool.borrow(None).await?;
+    let mut lease = Loan::in_line(&pool, StartupProfile::Plain).await?;
     let (mut role, mut columns, mut is_prelude) = (None, 2, true);
     let exchange = async {
-        // No client's settings may decide who logs in.
-        let settings = pool.defaults().map(|defaults| defaults.origin.settings.clone()).unwrap_or_default();
-        if *lease.backend.link.settings() != settings {
-            lease.backend.replay(&settings).await?;
-        }
-        // With no Sync, it shares the query's transaction and round trip.
-        let mut out = BytesMut::new();
-        request::put_parse(&mut out, b"", PRELUDE.as_bytes(), NO_TYPES);
-        request::put_bind(&mut out, b"", b"", &[]);
-        request::put_execute(&mut out, b"");
-        lease.backend.connection.send(&mut out).await.map_err(CodecError::from)?;
+        lease.reset_settings().await?;
         let on_row = |row: &[&[u8]]| match *row {
             _ if is_prelude => is_prelude = false,
             [b"", _] => {}
@@ -66,10 +54,9 @@ async fn ask(pool: Arc<Pool>, query: AuthQuery) -> Result<Option<Role>, Report> 
             [name, password] => role = Some(Role { name: name.into(), password: Some(Credential::parse(password)) }),
             _ => columns = row.len(),
         };
-        lease.backend.query_with(&query.sql, query.user.as_bytes(), on_row).await
+        lease.backend.query_with(&[(PRELUDE, &[]), (&query.sql, &[query.user.as_bytes()])], on_row).await
     };
     let result: Result<(), QueryError> = exchange.await;
-    lease.give_back();
     result.map_err(|error| config_error(error.to_string()))?;
     if columns == 2 {
         Ok(role)

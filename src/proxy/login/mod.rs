@@ -25,15 +25,15 @@ use super::accept::Arrival;
 use super::relay::Relay;
 use super::{Proxy, Visitor, cancel, log_close, replication, send_fatal};
 use crate::auth::{Entry, Rights};
-use crate::backend::Secrets;
+use crate::backend::{Secrets, StartupProfile};
 use crate::clock::{AtomicMoment, Moment};
 use crate::net::{Connection, Socket};
-use crate::pool::{CONSOLE, Client, Database, Greeting, Lease, Plan, Registered, Replication};
+use crate::pool::{CONSOLE, Client, Database, Greeting, Lease, Loan, Plan, Registered};
 use crate::session::{Origin, Vars};
 use crate::setup::Setup;
 use crate::stats::Count;
 use crate::wire::reply::{self, Status};
-use crate::wire::{self, CodecError, Report, put, sqlstate};
+use crate::wire::{CodecError, Report, put, sqlstate};
 use crate::{threads, tls};
 
 /// What the console says about itself. Clients read the leading number as a version.
@@ -123,6 +123,27 @@ fn no_such_database(name: &str) -> Report {
     Report::fatal(sqlstate::UNKNOWN_DATABASE, format!("no such database: {name}"))
 }
 
+/// A role that the database forces on everyone says nothing about this client.
+fn needs_check(plan: &Plan, client: &Client, greeting: &Greeting) -> bool {
+    plan.pool.user.name == client.user.name || greeting.profile != StartupProfile::Plain
+}
+
+async fn greet(plan: Arc<Plan>, client: Arc<Client>, requested: Vars) -> Result<(Destination, Arc<Greeting>), Report> {
+    let pool = &plan.pool;
+    if client.replication.is_some() {
+        let refusal =
+            |error: Report| Report::fatal(&error.code, "login failed").with_hint(format!("The server said: {error}"));
+        let lease = Loan::in_line(pool, StartupProfile::With(requested)).await.map_err(refusal)?.into_lease();
+        let origin = Origin::new(Vars::default(), lease.backend.link.parameters().clone());
+        return Ok((Destination::Replication(lease), Greeting::new(origin, StartupProfile::Plain)));
+    }
+    let greeting = pool.greetings.ask(pool, &requested).await?;
+    if needs_check(&plan, &client, &greeting) {
+        pool.logins.check(pool, &greeting.profile).await?;
+    }
+    Ok((Destination::Relay(plan, greeting.clone()), greeting))
+}
+
 impl Login<'_> {
     async fn admit(mut self, mut ticket: Ticket) -> Result<(Registered, Destination), CodecError> {
         if self.setup.settings().log_connections {
@@ -170,7 +191,7 @@ impl Login<'_> {
         Ok((
             self.register(database, user, limits)?,
             Destination::Console { is_owner },
-            Greeting::new(Origin::new(Vars::default(), parameters), None),
+            Greeting::new(Origin::new(Vars::default(), parameters), StartupProfile::Plain),
         ))
     }
 
@@ -197,34 +218,19 @@ impl Login<'_> {
         if plan.pool.user.name == user && (secrets.credential.is_some() || secrets.keys.is_some()) {
             plan.pool.learn(secrets);
         }
-        let (destination, greeting) = match plan
-            .pool
-            .known_greeting(&self.startup.settings)
-            .filter(|_| self.startup.request.replication().is_none())
-        {
+        let greeting = plan.pool.greetings.known(&self.startup.settings).filter(|greeting| {
+            let is_admitted = || plan.pool.logins.known(&greeting.profile, self.arrival.at) == Some(Ok(()));
+            client.replication.is_none() && (!needs_check(&plan, &client, greeting) || is_admitted())
+        });
+        let (destination, greeting) = match greeting {
             Some(greeting) => (Destination::Relay(plan, greeting.clone()), greeting),
             None => Box::pin(self.ask_server(plan, &client)).await?,
         };
         Ok((client, destination, greeting))
     }
 
-    async fn ask_server(&self, plan: Arc<Plan>, client: &Client) -> Result<(Destination, Arc<Greeting>), Report> {
-        let (requested, is_replication, limits) =
-            (self.startup.settings.clone(), self.startup.request.replication().is_some(), plan.config.limits);
-        let ask = async move {
-            if !is_replication {
-                return plan
-                    .pool
-                    .greet(&requested)
-                    .await
-                    .map(|greeting| (Destination::Relay(plan, greeting.clone()), greeting));
-            }
-            let lease = plan.pool.borrow(Some(requested)).await.map_err(|error| {
-                Report::fatal(&error.code, "login failed").with_hint(format!("The server said: {error}"))
-            })?;
-            let origin = Origin::new(Vars::default(), lease.backend.link.parameters().clone());
-            Ok((Destination::Replication(lease), Greeting::new(origin, None)))
-        };
+    async fn ask_server(&self, plan: Arc<Plan>, client: &Arc<Client>) -> Result<(Destination, Arc<Greeting>), Report> {
+        let (limits, ask) = (plan.config.limits, greet(plan, client.clone(), self.startup.settings.clone()));
         let timeouts = [
             (self.arrival.at.timeout(self.setup.settings().client_login_timeout), "client_login_timeout"),
             (Moment::now().timeout(limits.query_wait_timeout), "query_wait_timeout"),
@@ -258,10 +264,7 @@ impl Login<'_> {
             address: arrival.address.clone(),
             local_address: arrival.local_address.clone(),
             tls: self.connection.stream.tls().map(|state| tls::describe(state).into()),
-            replication: self.startup.request.replication().map(|kind| match kind {
-                wire::startup::Replication::Logical => Replication::Logical,
-                wire::startup::Replication::Physical => Replication::Physical,
-            }),
+            replication: self.startup.request.replication(),
             connected: arrival.at,
             requested: AtomicMoment::new(arrival.at),
             statements: Default::default(),

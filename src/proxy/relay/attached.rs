@@ -1,181 +1,494 @@
-//! While a client has a backend: which budget that counts against, what operators see, and when it goes back.
+//! A client that has a backend: the bytes between them, what the accounts and operators are told, and when it goes back.
 
 use std::sync::atomic::Ordering;
+use std::task::Poll;
 use std::time::Duration;
 
+use tokio::sync::oneshot;
+
+use super::checkout::{Checkout, LockCall, give_up, query_timeout};
 use super::ending::Ending;
-use super::{Phase, Relay, Step, context};
+use super::frontend::{Frontend, Gone};
+use super::idle::{Idle, idle_timeout};
+use super::incidents::Incidents;
+use super::{READ_LEN, State, Step};
 use crate::clock::Moment;
-use crate::pool::Lease;
-use crate::session::{self, Failure, Pins, Vars};
+use crate::net::{Input, Splicer};
+use crate::pool::accounts::PinWait;
+use crate::pool::{ClientState, Lease, Order, Permit};
+use crate::session::{self, Departure, Event, Failure, Link, PinGate, PinKind, Pins, Stop};
 use crate::stats::Count;
+use crate::wire::reply::Status;
 use crate::wire::{Report, sqlstate};
 
+/// A client with this much to read gets nothing more run, even if it is in a pipeline.
+const MAX_BACKLOG: usize = 2 * READ_LEN;
 /// How long an INSERT keeps its backend in a database whose clients ask for `lastval`.
 const KEEP: Duration = Duration::from_millis(100);
+/// A backend that has been in a lock call for this long counts as pinned.
+const BLOCKED: Duration = Duration::from_millis(50);
 
-impl Relay {
-    /// Call this after the state machine has run, and before its bytes are written.
-    #[inline]
-    pub(super) fn note_activity(&mut self, step: &mut Step<'_, '_>) {
-        let Phase::Attached(lease) = &mut self.phase else { return };
-        let (Lease { backend, info, server_database, .. }, now, times) = (&mut **lease, step.now, &mut self.times);
-        let (link, cx) = (&mut backend.link, context(&self.plan, server_database, now));
-        match (self.is_running, link.serves_request() || self.is_running && link.unread_reply() > 0) {
-            (false, true) => {
-                self.is_running = true;
-                self.client.requested.set(now);
-                times.transaction_since = times.transaction_since.min(now);
-            }
-            (true, false) => {
-                (self.is_running, times.idle_since) = (false, now);
-                cx.counters.add(Count::QueryMicros, now.micros_since(self.client.requested.get()));
-            }
-            _ => {}
+pub struct Attached {
+    lease: Box<Lease>,
+    /// What it asked for at checkout.
+    pin: Option<PinKind>,
+    call: Option<Box<LockCall>>,
+    /// Its next statement waits for a pin permit.
+    stall: Option<Box<(Permit, PinWait)>>,
+    transaction_since: Moment,
+    locking_since: Moment,
+    holding_since: Moment,
+    /// The start of the lock that was last reported as held for long.
+    warned_hold: Moment,
+    has_advanced_sequence: bool,
+    is_running: bool,
+    is_watched: bool,
+}
+
+pub enum Pumped<'a> {
+    Nothing,
+    /// Bytes have moved that the state machine need not see.
+    Passed,
+    Read(Input<'a>),
+    Failed(Failure),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timer {
+    Call,
+    Transaction,
+    Blocked,
+    Query,
+    PinWait,
+    LockIdle,
+    ClientIdle,
+    IdleTransaction,
+}
+
+fn ended(message: &str) -> Ending {
+    Report::fatal(sqlstate::ADMIN_SHUTDOWN, message).into()
+}
+
+fn killed_by(setting: &str) -> Ending {
+    let message = format!("terminating connection because it held an advisory lock past {setting}");
+    Ending::Killed(Report::fatal(sqlstate::ADMIN_SHUTDOWN, message))
+}
+
+impl Attached {
+    pub fn new(
+        front: &mut Frontend,
+        mut lease: Box<Lease>,
+        pin: Option<PinKind>,
+        call: Option<Box<LockCall>>,
+        now: Moment,
+    ) -> Attached {
+        lease.info.set_client(front.client().id, now);
+        front.client().set_backend(lease.info.id);
+        let gate = if pin.is_none() && front.shares_backends() { PinGate::Closed } else { PinGate::Open };
+        let check = lease.check_query(&front.plan().config, now).map(Box::from);
+        let (session, cx) = front.session(None, now);
+        cx.counters.add(Count::Assignments, 1);
+        lease.backend.link.attach(session, check);
+        lease.backend.link.set_pin_gate(gate);
+        Attached {
+            lease,
+            pin,
+            call,
+            stall: None,
+            transaction_since: Moment::NEVER,
+            locking_since: Moment::NEVER,
+            holding_since: now,
+            warned_hold: Moment::NEVER,
+            has_advanced_sequence: false,
+            is_running: false,
+            is_watched: false,
         }
-        if link.is_between_transactions() {
-            backend.connection.leave_batch();
+    }
+
+    fn link(&self) -> &Link {
+        &self.lease.backend.link
+    }
+
+    pub fn has_backend(&self, id: u64) -> bool {
+        self.lease.info.id == id
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.link().serves_request()
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.stall.is_some()
+    }
+
+    pub fn may_be_stalled(&self) -> bool {
+        self.lease.backend.connection.may_be_stalled()
+    }
+
+    pub fn leave_batch(&mut self) {
+        self.lease.backend.connection.leave_batch();
+    }
+
+    /// Until a cancel has landed, it could hit whatever is sent next.
+    fn is_quiet(&self) -> bool {
+        self.lease.backend.connection.backlog().is_none()
+            && self.lease.info.activity.cancels.load(Ordering::Acquire) == 0
+    }
+
+    pub fn accepts_input(&self, front: &Frontend) -> bool {
+        let is_read = front.backlog().is_none_or(|backlog| backlog < MAX_BACKLOG);
+        self.link().accepts_input() && self.is_quiet() && is_read && !self.is_stalled()
+    }
+
+    /// Returns how much of `input` was used.
+    pub fn send(&mut self, front: &mut Frontend, input: &[u8], step: &mut Step<'_, '_>) -> Result<usize, Report> {
+        let Lease { backend, server_database, info, .. } = &mut *self.lease;
+        let (session, cx) = front.session(Some(server_database), step.now);
+        let sent = session::send(session, &mut backend.link, &cx, input, step.actions);
+        cx.counters.add(Count::BytesReceived, sent.as_ref().map_or(0, |sent| sent.used as u64));
+        if backend.link.explains_locks() {
+            info.activity.explained_until.set(Moment::NEVER);
         }
-        // Until a cancel has landed, it could hit a probe or the next client.
-        let is_settled = link.is_between_transactions()
-            && backend.connection.backlog().is_none()
-            && (link.is_used() || !self.has_input)
-            && info.activity.cancels.load(Ordering::Acquire) == 0;
-        if is_settled {
-            cx.counters.add(
-                Count::TransactionMicros,
-                now.micros_since(std::mem::replace(&mut times.transaction_since, Moment::NEVER)),
-            );
-            if let Some(has_advanced) = session::settle(&mut self.session, link, &cx, step.actions) {
-                times.keep_until = if has_advanced { now + KEEP } else { now };
+        // These bytes may end a message, and must go ahead of a probe or of the next client's.
+        self.forward(step, sent.as_ref().map_or(&[], |sent| sent.run));
+        let sent = sent?;
+        front.set_can_go_on(matches!(sent.stop, Stop::Held | Stop::NeedsPermit(_)));
+        match sent.stop {
+            Stop::NeedsPermit(kind) => {
+                self.request_pin(front, PinWait { kind, is_stalled: true, since: step.now }, step.now)
             }
+            Stop::Terminated => {
+                front.note_gone(true, step.now);
+                return Ok(input.len());
+            }
+            Stop::Held | Stop::NeedsInput => {}
         }
-        let is_clean = is_settled && link.clean().is_some();
-        if link.explains_locks()
-            || link.may_be_locking()
-            || self.claim.is_some()
-            || info.activity.explained_until.get() == Moment::NEVER
+        Ok(sent.used)
+    }
+
+    /// A failure shows at the next read, with the server's last words if it had any.
+    pub fn forward(&mut self, step: &mut Step<'_, '_>, run: &[u8]) {
+        _ = self.lease.backend.connection.write_soon(step.cx, &mut step.actions.to_server, run);
+    }
+
+    pub fn pump<'a>(
+        &mut self,
+        front: &mut Frontend,
+        step: &mut Step<'_, '_>,
+        scratch: &'a mut [u8],
+        splicer: &mut Splicer,
+    ) -> Pumped<'a> {
+        let backend = &mut self.lease.backend;
+        let had_backlog = backend.connection.backlog().is_some();
+        if backend.connection.poll_flush(step.cx).is_ready() && had_backlog {
+            return Pumped::Passed;
+        } else if front.backlog().is_some() {
+            return Pumped::Nothing;
+        }
+        let unread = backend.link.unread_reply();
+        if let (len @ 1.., result) =
+            splicer.relay(&mut backend.connection, front.connection(), unread, step.cx, scratch)
         {
-            self.note_locks(now);
+            backend.link.note_reply_passed(len);
+            front.pool().database.counters().add(Count::BytesSent, len as u64);
+            result.unwrap_or_else(|_| front.note_gone(false, step.now));
+            return Pumped::Passed;
         }
-        if !step.actions.events.is_empty() {
-            step.actions.events.drain(..).for_each(|event| self.report(event));
-        }
-        if is_settled {
-            self.publish();
-        }
-        if is_clean && self.shares_backends() {
-            match self.times.keep_until > now {
-                true => self.phase = self.take_lease().map_or(Phase::Free, Phase::Keeping),
-                false => self.release(now),
+        match backend.connection.poll_input(step.cx, scratch) {
+            Poll::Pending => Pumped::Nothing,
+            Poll::Ready(Ok(input)) => Pumped::Read(input),
+            Poll::Ready(Err(error)) => {
+                let message = format!("the connection to the server was lost: {error}");
+                Pumped::Failed(Failure::Backend(Report::fatal(sqlstate::CONNECTION_FAILURE, message)))
             }
         }
     }
 
-    /// For a clean backend.
-    #[inline]
-    pub(super) fn release(&mut self, now: Moment) {
-        let Some(lease) = self.take_lease() else { return };
-        match lease.backend.link.clean() {
-            Some(clean) => self.plan.pool.release(lease, clean, &self.plan.config, now),
-            None => lease.scrub(),
-        }
+    /// Returns the run of `input` that goes to the client as it is.
+    pub fn receive<'a>(
+        &mut self,
+        front: &mut Frontend,
+        input: &'a [u8],
+        step: &mut Step<'_, '_>,
+    ) -> Result<&'a [u8], Failure> {
+        let Lease { backend, server_database, .. } = &mut *self.lease;
+        let (session, cx) = front.session(Some(server_database), step.now);
+        let received = session::receive(session, &mut backend.link, &cx, input, step.actions);
+        cx.counters.add(Count::BytesSent, received.as_ref().map_or(0, |(used, _)| *used as u64));
+        let (used, run) = received.inspect_err(|_| front.reply(step, &[]))?;
+        backend.connection.keep_copy(input, used);
+        Ok(run)
     }
 
-    /// Shows the console what has changed.
-    #[inline]
-    pub(super) fn publish(&mut self) {
-        if std::mem::replace(&mut self.published, self.session.parameters().identity()) != self.published {
-            self.client.set_parameters(self.session.parameters().clone());
+    /// Call this after the state machine has run, and before its bytes are written. Says whether the backend can go back.
+    pub fn settle(&mut self, front: &mut Frontend, step: &mut Step<'_, '_>) -> bool {
+        if self.is_stalled()
+            && session::postpone(front.session(None, step.now).0, &mut self.lease.backend.link, step.actions)
+        {
+            self.end_stall(front, PinGate::Closed);
         }
-        self.client.statements.store(self.session.statement_count() as u32, Ordering::Relaxed);
-        if let Phase::Attached(lease) = &self.phase {
-            lease.info.activity.statements.store(lease.backend.link.statement_count() as u32, Ordering::Relaxed);
+        let (now, link, counters) = (step.now, &self.lease.backend.link, front.pool().database.counters());
+        let was_running = self.is_running;
+        self.is_running = link.serves_request() || was_running && link.unread_reply() > 0;
+        if self.is_running && !was_running {
+            front.client().requested.set(now);
+            self.transaction_since = self.transaction_since.min(now);
+        } else if was_running && !self.is_running {
+            counters.add(Count::QueryMicros, now.micros_since(front.client().requested.get()));
+            front.note_idle(now);
         }
+        let is_over = link.is_between_transactions() && (link.is_used() || !front.can_go_on());
+        if is_over {
+            self.leave_batch();
+        }
+        let is_settled = is_over && self.is_quiet();
+        if is_settled {
+            let Lease { backend, server_database, info, .. } = &mut *self.lease;
+            let (session, cx) = front.session(Some(server_database), now);
+            let began = std::mem::replace(&mut self.transaction_since, Moment::NEVER);
+            cx.counters.add(Count::TransactionMicros, now.micros_since(began));
+            if let Some(has_advanced) = session::settle(session, &mut backend.link, &cx, step.actions) {
+                self.has_advanced_sequence = has_advanced;
+            }
+            info.activity.statements.store(backend.link.statement_count() as u32, Ordering::Relaxed);
+            front.publish();
+        }
+        let (link, was_explained) = (self.link(), self.lease.info.activity.explained_until.get() == Moment::NEVER);
+        if link.explains_locks() || link.may_be_locking() || self.call.is_some() || was_explained {
+            self.note_locks(front, now);
+        }
+        for event in step.actions.events.drain(..) {
+            match event {
+                Event::CallEnded => self.call = None,
+                event => Incidents::of(front, &self.lease).report(event),
+            }
+        }
+        is_settled && self.link().is_clean() && front.shares_backends()
     }
 
     #[inline(never)]
-    fn note_locks(&mut self, now: Moment) {
-        let shares_backends = self.shares_backends();
-        let Phase::Attached(lease) = &mut self.phase else { return };
-        let (link, info) = (&lease.backend.link, &lease.info);
+    fn note_locks(&mut self, front: &mut Frontend, now: Moment) {
+        let (link, info) = (&self.lease.backend.link, &self.lease.info);
         let (pins, before, is_locking) = (link.pins(), info.pins(), link.may_be_locking());
-        let is_done = link.is_used() && !link.is_busy() && !is_locking;
         info.activity.explained_until.set(if link.explains_locks() { Moment::NEVER } else { now });
-        self.times.locking_since = if is_locking { self.times.locking_since.min(now) } else { Moment::NEVER };
-        if pins != before {
-            if before.contains(Pins::LOCK) && !pins.contains(Pins::LOCK) {
-                self.plan.pool.database.hold_times.observe(now.since(self.times.holding_since));
-            } else if !before.contains(Pins::LOCK) {
-                self.times.holding_since = now;
-            }
-            info.set_pins(pins, now);
-            self.times.review_pins(pins, &self.plan.config.limits, now);
-            if !pins.is_empty() {
-                self.move_out();
-            }
+        self.locking_since = if is_locking { self.locking_since.min(now) } else { Moment::NEVER };
+        if link.is_used() && !link.is_busy() && !is_locking {
+            self.call = None;
         }
-        if let Phase::Attached(lease) = &mut self.phase
-            && !shares_backends
-            && pins.is_empty()
-            && lease.backend.link.is_between_transactions()
-        {
-            lease.move_in();
+        if pins.is_empty() && link.is_between_transactions() && !front.shares_backends() {
+            self.lease.note_unpinned(now);
         }
-        if is_done {
-            self.claim = None;
+        if pins == before {
+            return;
+        }
+        self.lease.info.set_pins(pins, now);
+        if before.contains(Pins::LOCK) && !pins.contains(Pins::LOCK) {
+            front.pool().database.hold_times.observe(now.since(self.holding_since));
+        } else if pins.contains(Pins::LOCK) && !before.contains(Pins::LOCK) {
+            self.holding_since = now;
+            front.review_by(
+                now.timeout(front.limits().lock_hold_timeout).min(now.timeout(front.limits().lock_hold_warning)),
+            );
+        }
+        if !pins.is_empty() {
+            self.lease.note_pinned(if pins.contains(Pins::LOCK) { PinKind::Lock } else { PinKind::State }, now);
         }
     }
 
-    /// Takes the backend out of the pool, if there is room among the pinned ones.
-    pub(super) fn move_out(&mut self) {
-        let Phase::Attached(lease) = &mut self.phase else { return };
-        let link = &lease.backend.link;
-        let is_for_state = !link.pins().is_empty() && !link.pins().contains(Pins::LOCK) && !link.may_be_locking();
-        lease.move_out(self.claim.as_mut().and_then(|claim| claim.room.take()), is_for_state);
+    /// For a backend that can go back.
+    pub fn detach(self, front: &Frontend, now: Moment) -> Idle {
+        front.client().set_state(ClientState::Idle);
+        match self.lease.into_clean() {
+            Ok(clean) if self.has_advanced_sequence => return Idle::keeping(clean, now + KEEP),
+            Ok(clean) => front.release(clean, now),
+            Err(dirty) => dirty.scrub(),
+        }
+        Idle::default()
+    }
+
+    #[cold]
+    fn request_pin(&mut self, front: &Frontend, wait: PinWait, now: Moment) {
+        if self.lease.request_pin(wait.kind, true) {
+            return self.end_stall(front, PinGate::Open);
+        }
+        front.client().set_state(ClientState::Waiting);
+        if !self.is_running {
+            front.client().requested.set(wait.since);
+        }
+        self.stall = Some(Box::new((front.pool().await_pin(wait, front.client().clone(), now), wait)));
+    }
+
+    pub fn retry_pin(&mut self, front: &Frontend, now: Moment) {
+        if let Some(&(_, wait)) = self.stall.as_deref() {
+            self.request_pin(front, wait, now);
+        }
+    }
+
+    /// Fails the statement that waits for a permit, and so its transaction.
+    pub fn refuse_pin(&mut self, front: &Frontend, error: Report) {
+        if self.is_stalled() {
+            self.end_stall(front, PinGate::Refusing(error));
+        }
+    }
+
+    fn end_stall(&mut self, front: &Frontend, gate: PinGate) {
+        self.stall = None;
+        self.lease.backend.link.set_pin_gate(gate);
+        front.client().set_state(ClientState::Active);
+    }
+
+    /// `requests` are released when the server has the cancel.
+    pub fn cancel(&self, requests: Vec<oneshot::Sender<()>>, front: &Frontend) {
+        let (info, client, dialer) =
+            (self.lease.info.clone(), front.client().clone(), front.plan().config.dialer.clone());
+        info.activity.cancels.fetch_add(1, Ordering::AcqRel);
+        front.threads().spawn(async move {
+            if let Err(error) = info.key.send(&dialer).await {
+                tracing::warn!("{info} cancel request closing because: {error}");
+                info.retire("a cancel may still be on its way to it");
+            }
+            info.activity.cancels.fetch_sub(1, Ordering::AcqRel);
+            client.order(Order::Refresh);
+            drop(requests);
+        });
     }
 
     /// With `server_fast_close`, a session does not keep a backend that is due to be closed.
-    #[inline]
-    pub(super) fn check_retirement(&self) -> Result<(), Ending> {
-        let Phase::Attached(lease) = &self.phase else { return Ok(()) };
-        match lease.info.retirement() {
-            Some(reason)
-                if self.plan.config.setup.settings().server_fast_close
-                    && !self.shares_backends()
-                    && lease.backend.link.clean().is_some() =>
-            {
-                Err(Report::fatal(sqlstate::ADMIN_SHUTDOWN, reason).into())
-            }
-            _ => Ok(()),
+    pub fn check_retirement(&self, front: &Frontend) -> Result<(), Ending> {
+        let closes_fast = || front.settings().server_fast_close && !front.shares_backends() && self.link().is_clean();
+        self.lease.info.retirement().filter(|_| closes_fast()).map_or(Ok(()), |reason| Err(ended(reason)))
+    }
+
+    /// If the client can go on with another backend: what was wrong with this one, and whether the other must be new.
+    #[cold]
+    pub fn judge_failure(&self, front: &Frontend, failure: Failure) -> Result<(Report, bool), Ending> {
+        match failure {
+            Failure::Client(report) => Err(report.into()),
+            Failure::Backend(report) if self.link().is_expendable(front.shares_backends()) => Ok((report, false)),
+            Failure::Backend(report) => Err(Ending::Lost(report)),
+            // What a backend has been used for can rule a setting out, so a new one gets a try.
+            Failure::Replay(report) if !self.link().is_used() && self.lease.has_served() => Ok((report, true)),
+            Failure::Replay(report) => Err(Ending::Lost(
+                report.into_fatal().with_hint("lockkeeper could not give a backend this session's settings."),
+            )),
         }
     }
 
-    /// `Ok` if the client can go on with another backend.
-    #[cold]
-    pub(super) fn fail(&mut self, failure: Failure, now: Moment) -> Result<(), Ending> {
-        let shares_backends = self.shares_backends();
-        let Phase::Attached(lease) = &self.phase else { return Ok(()) };
-        let link = &lease.backend.link;
-        let (report, profile) = match failure {
-            Failure::Client(report) => return Err(report.into()),
-            Failure::Backend(report) if link.is_expendable(shares_backends) => (report, self.profile.clone()),
-            Failure::Backend(report) => return Err(Ending::Lost(report)),
-            // What a backend has been used for can rule a setting out, so a new one gets a try.
-            Failure::Replay(report) if !link.is_used() && lease.has_served() => {
-                (report, self.profile.clone().or(Some(Vars::default())))
-            }
-            Failure::Replay(report) => {
-                return Err(Ending::Lost(
-                    report.into_fatal().with_hint("lockkeeper could not give a backend this session's settings."),
-                ));
-            }
-        };
-        let was_waiting = !link.is_used();
-        self.take_lease().into_iter().for_each(|lease| lease.close(&report.message));
-        if was_waiting {
-            self.queue(profile, now);
+    pub fn replace_backend(mut self, front: &mut Frontend, failure: &Report, wants_fresh: bool, now: Moment) -> State {
+        self.leave_batch();
+        let was_waiting = !self.link().is_used();
+        self.lease.close(&failure.message);
+        front.client().set_state(ClientState::Idle);
+        if !was_waiting {
+            return State::default();
         }
+        Checkout::again(self.pin, self.call, wants_fresh, front.client().requested.get()).advance(front, None, &[], now)
+    }
+
+    /// Whether work that a departed client sent must still finish.
+    pub fn outlives(&mut self, front: &Frontend, gone: Gone, now: Moment) -> bool {
+        let link = &self.lease.backend.link;
+        let has_input = front.has_input() && (gone.said_goodbye || !self.is_stalled());
+        match link.departure() {
+            _ if link.pins().contains(Pins::LOCK)
+                && now >= gone.since.timeout(front.settings().abandoned_query_timeout) =>
+            {
+                false
+            }
+            Departure::Finish { may_wait_for_lock } => {
+                if (may_wait_for_lock || link.may_hold_locks()) && !std::mem::replace(&mut self.is_watched, true) {
+                    self.lease.watch_locks(front.client().clone());
+                }
+                true
+            }
+            // What it sent last may be the COMMIT, or the rest of a COPY.
+            _ if has_input && gone.said_goodbye && !link.may_be_locking() => true,
+            Departure::Scrub => has_input,
+            Departure::Cancel => false,
+        }
+    }
+
+    pub fn end(mut self, front: &Frontend, ending: &Ending) -> Box<Lease> {
+        if self.link().pins().contains(Pins::LOCK) {
+            front.pool().database.hold_times.observe(Moment::now().since(self.holding_since));
+            Incidents::of(front, &self.lease).report_ending(ending);
+        }
+        self.leave_batch();
+        self.lease
+    }
+
+    pub fn next_timer(&self, front: &Frontend) -> (Moment, Timer) {
+        let (limits, link, idle_since) = (front.limits(), self.link(), front.idle_since());
+        let activity = match (link.pins(), self.stall.as_deref()) {
+            (_, Some((_, wait))) => (wait.since.timeout(limits.query_wait_timeout), Timer::PinWait)
+                .min((front.client().requested.get().timeout(limits.query_timeout), Timer::Query)),
+            _ if self.is_running => (front.client().requested.get().timeout(limits.query_timeout), Timer::Query),
+            (pins, _) if pins.contains(Pins::LOCK) => (idle_since.timeout(limits.lock_idle_timeout), Timer::LockIdle),
+            // No other idle timer touches a pinned pair.
+            (pins, _)
+                if !pins.is_empty() || link.may_hold_locks() && link.status() != Status::Idle || link.is_busy() =>
+            {
+                (Moment::NEVER, Timer::Query)
+            }
+            _ if link.is_between_transactions() => (idle_since.timeout(limits.client_idle_timeout), Timer::ClientIdle),
+            _ => (idle_since.timeout(limits.idle_transaction_timeout), Timer::IdleTransaction),
+        };
+        let is_set_aside = self.lease.info.activity.is_set_aside.load(Ordering::Relaxed);
+        activity
+            .min((self.transaction_since.timeout(limits.transaction_timeout), Timer::Transaction))
+            .min((if is_set_aside { Moment::NEVER } else { self.locking_since + BLOCKED }, Timer::Blocked))
+            .min((self.call.as_ref().map_or(Moment::NEVER, |call| call.deadline()), Timer::Call))
+    }
+
+    /// Returns the error that ends its wait for a permit, if one does.
+    pub fn expire(&mut self, front: &mut Frontend, is_review: bool, now: Moment) -> Result<Option<Report>, Ending> {
+        if is_review {
+            self.review(front, now)?;
+        }
+        loop {
+            match self.next_timer(front) {
+                (due, _) if due > now => return Ok(None),
+                (_, Timer::PinWait) => {
+                    return Ok(Some(give_up(front, self.stall.as_deref().map(|(_, wait)| wait.kind))));
+                }
+                (_, Timer::Query) => return Err(query_timeout()),
+                (_, Timer::Transaction) => return Err(ended("transaction timeout (transaction_timeout)")),
+                (_, Timer::IdleTransaction) => {
+                    return Err(ended("idle transaction timeout (idle_transaction_timeout)"));
+                }
+                (_, Timer::ClientIdle) => return Err(idle_timeout()),
+                (_, Timer::LockIdle) => return Err(killed_by("lock_idle_timeout")),
+                (_, Timer::Blocked) => self.lease.note_pinned(PinKind::Lock, now),
+                // The call may not have started yet, and then the cancel is lost.
+                (_, Timer::Call) => {
+                    if let Some(error) = self.call.as_mut().and_then(|call| call.time_out(now + BLOCKED))
+                        && self.is_running()
+                    {
+                        self.lease.backend.link.explain_cancel(error);
+                        self.cancel(vec![], front);
+                    }
+                }
+            }
+        }
+    }
+
+    fn review(&mut self, front: &mut Frontend, now: Moment) -> Result<(), Ending> {
+        if self.may_be_stalled() {
+            self.lease.backend.connection.excuse_stall(front.settings().tcp_user_timeout);
+        }
+        if !self.link().pins().contains(Pins::LOCK) {
+            return Ok(());
+        }
+        // A note dates from the call, and the wait for a lock is no part of holding it.
+        let oldest = self.lease.info.holdings.lock().oldest_held().map(|note| note.since);
+        let (since, limits) = (oldest.unwrap_or_default().max(self.holding_since), *front.limits());
+        let (end, warning) = (since.timeout(limits.lock_hold_timeout), since.timeout(limits.lock_hold_warning));
+        if now >= end {
+            return Err(killed_by("lock_hold_timeout"));
+        } else if now >= warning && std::mem::replace(&mut self.warned_hold, since) != since {
+            Incidents::of(front, &self.lease).report_long_hold(now.since(since));
+        }
+        front.review_by(end.min(if now < warning { warning } else { now.timeout(limits.lock_hold_warning) }));
         Ok(())
     }
 }

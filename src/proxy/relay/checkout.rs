@@ -1,209 +1,260 @@
-//! How a client comes by a backend: its turn among identical lock calls, room for a pin, and a place in the queue.
+//! One client's wait for its turn among identical lock calls, a backend and a pin permit, under one deadline.
+//!
+//! It takes the turn and the permit only with a backend in hand, so a client that waits keeps nothing from others.
 
-use std::task::Poll;
+use std::time::Duration;
 
+use super::attached::Attached;
 use super::ending::Ending;
-use super::{Phase, Relay, Step, context};
+use super::frontend::Frontend;
+use super::{State, Step};
+use crate::backend::StartupProfile;
 use crate::clock::Moment;
-use crate::pool::{ClientState, Grant, Lease, PinPermit, Turn, Wish};
-use crate::session::{self, Demand, Vars, timeout_setting};
+use crate::pool::accounts::{Need, PinWait, Ticket};
+use crate::pool::{Admission, Clean, ClientState, Permit, Turn};
+use crate::session::{Demand, PinKind, timeout_setting};
 use crate::stats::Count;
 use crate::wire::{Report, sqlstate};
 
-/// What a lock call has been given before it runs.
-#[derive(Debug, Default)]
-pub struct Claim {
-    pub turn: Option<Turn>,
-    pub room: Option<PinPermit>,
-    needs_room: bool,
-    is_blocking: bool,
-    /// The server's timers start late for a call that waited here, so the proxy keeps the client's.
-    pub timeout: Option<(Moment, Report)>,
+/// Those parked behind a call wait this long for it to reach the server, and then try for themselves.
+const LEAD: Duration = Duration::from_millis(100);
+
+/// A statement that does nothing but wait for a lock.
+pub struct LockCall {
+    turn: Turn,
+    /// The client's `lock_timeout` or `statement_timeout`. The server's timers start late for a call that waited here.
+    timeout: Option<(Moment, Report)>,
 }
 
-impl Relay {
-    /// `input` starts with the message that needs the backend. Returns how much of it was answered instead.
-    #[inline]
-    pub(super) fn seek(&mut self, demand: Demand, input: &[u8], step: &mut Step<'_, '_>) -> usize {
-        self.client.requested.set(step.now);
-        if let Phase::Keeping(lease) = &self.phase {
-            if demand.reads_sequence && lease.fault().is_none() {
-                self.take_lease().into_iter().for_each(|lease| self.attach(lease, step.now));
-                return 0;
+impl LockCall {
+    pub fn deadline(&self) -> Moment {
+        self.timeout.as_ref().map_or(Moment::NEVER, |(deadline, _)| *deadline)
+    }
+
+    /// The error for a call whose time is up, which is due again at `next`.
+    pub fn time_out(&mut self, next: Moment) -> Option<Report> {
+        let (deadline, error) = self.timeout.as_mut()?;
+        *deadline = next;
+        Some(error.clone())
+    }
+
+    fn start_timeout(&mut self, front: &mut Frontend, since: Moment) {
+        let defaults = front.pool().greetings.defaults().unwrap_or_default();
+        let settings = front.session(None, since).0.settings();
+        let end = |name: &[u8], default| since.timeout(settings.get(name).and_then(timeout_setting).unwrap_or(default));
+        let (lock, statement) =
+            (end(b"lock_timeout", defaults.lock_timeout), end(b"statement_timeout", defaults.statement_timeout));
+        self.timeout = Some(match lock < statement {
+            true => (lock, Report::error(sqlstate::LOCK_NOT_AVAILABLE, "canceling statement due to lock timeout")),
+            false => {
+                (statement, Report::error(sqlstate::QUERY_CANCELED, "canceling statement due to statement timeout"))
             }
-            self.release(step.now);
-        }
-        if self.is_plan_stale {
-            // A database that is gone turns the client away in the queue.
-            _ = self.refresh();
-        }
-        if demand.takes_lock || demand.blocking_call.is_some() {
-            self.claim_for(demand, input, step.now);
-            return 0;
-        }
-        if self.try_backend(demand.reads_sequence, step.now) {
-            return 0;
-        }
-        let cx = context(&self.plan, &self.plan.config.server_database, step.now);
-        if input.first() == Some(&crate::wire::request::PARSE)
-            && self.plan.pool.is_saturated()
-            && let Some(len) = session::prepare_locally(&mut self.session, &cx, input, &mut step.actions.to_client)
-        {
-            self.reply(step, &[]);
-            return len;
-        }
-        self.queue(self.profile.clone(), step.now);
-        0
+        });
+    }
+}
+
+enum Stage {
+    New,
+    Parked { since: Moment },
+    Queued(Ticket<Clean>),
+    AwaitingPin,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timer {
+    Call,
+    Query,
+    Wait,
+    Notice,
+    Lead,
+}
+
+pub struct Checkout {
+    stage: Stage,
+    /// Its age in every line.
+    since: Moment,
+    /// When it stops keeping others parked.
+    leads_until: Moment,
+    pin: Option<PinKind>,
+    pin_wait: Option<Box<Permit>>,
+    call: Option<Box<LockCall>>,
+    wants_last_backend: bool,
+    wants_fresh_backend: bool,
+    has_had_notice: bool,
+}
+
+/// Says why a wait has lasted past `query_wait_timeout`.
+pub fn give_up(front: &Frontend, pin: Option<PinKind>) -> Report {
+    let pool = front.pool();
+    let is_held_back = pool.database.admission() > Admission::Draining
+        || pool.database.admission() == Admission::Draining && pin == Some(PinKind::LockCall);
+    let cause = match pool.outage() {
+        _ if is_held_back => "the database is paused".into(),
+        Some(outage) if pin.is_none() => format!("no backend came free, and no other can be opened: {outage}"),
+        _ => pool.shortage(pin).to_string(),
+    };
+    let error = Report::error(sqlstate::TOO_MANY_CONNECTIONS, format!("query_wait_timeout: {cause}"));
+    if front.settings().log_pooler_errors {
+        tracing::warn!("{} pooler error: {error}", front.client());
+    }
+    error
+}
+
+pub fn query_timeout() -> Ending {
+    Report::fatal(sqlstate::ADMIN_SHUTDOWN, "query timeout (query_timeout)").into()
+}
+
+impl Checkout {
+    pub fn new(front: &Frontend, demand: Demand, now: Moment) -> Checkout {
+        front.client().requested.set(now);
+        let turn =
+            |call| Turn::new(front.plan().config.server_database.parking.clone(), call, front.client().clone(), now);
+        let call = demand.blocking_call.map(|call| Box::new(LockCall { turn: turn(call), timeout: None }));
+        // A client that keeps its backend anyway takes nothing from the pool by pinning.
+        let pin = demand.pin.filter(|&kind| front.shares_backends() || kind == PinKind::LockCall);
+        Checkout { wants_last_backend: demand.reads_sequence, ..Checkout::again(pin, call, false, now) }
     }
 
-    #[inline(never)]
-    fn claim_for(&mut self, demand: Demand, input: &[u8], now: Moment) {
-        let turn = demand.blocking_call.map(|call| self.plan.config.server_database.join_call(call));
-        let claim = self.claim.insert(Box::new(Claim {
-            needs_room: demand.takes_lock,
-            is_blocking: turn.is_some(),
-            ..Claim::default()
-        }));
-        match turn {
-            Some(turn) if !turn.has_come() => {
-                self.client.set_parked(session::waiting_call(
-                    &mut self.session,
-                    &context(&self.plan, &self.plan.config.server_database, now),
-                    input,
-                ));
-                self.wait(Phase::Parked(Box::pin(turn.wait())), now);
-            }
-            turn => {
-                claim.turn = turn;
-                self.seek_room(now);
-            }
+    /// For a request whose backend failed before it was sent.
+    pub fn again(
+        pin: Option<PinKind>,
+        call: Option<Box<LockCall>>,
+        wants_fresh_backend: bool,
+        since: Moment,
+    ) -> Checkout {
+        Checkout {
+            stage: Stage::New,
+            since,
+            leads_until: Moment::NEVER,
+            pin,
+            pin_wait: None,
+            call,
+            wants_last_backend: false,
+            wants_fresh_backend,
+            has_had_notice: false,
         }
     }
 
-    fn seek_room(&mut self, now: Moment) {
-        let database = &self.plan.pool.database;
-        match self.claim.as_mut().filter(|claim| claim.needs_room).map(|claim| (database.try_room(), claim)) {
-            Some((None, _)) => return self.wait(Phase::AwaitingPermit(Box::pin(database.clone().room())), now),
-            Some((Some(room), claim)) => claim.room = room,
-            None => {}
-        }
-        self.seek_backend(now);
+    pub fn is_for_lock(&self) -> bool {
+        self.call.is_some() || self.pin == Some(PinKind::LockCall)
     }
 
-    pub(super) fn seek_backend(&mut self, now: Moment) {
-        if !self.try_backend(false, now) {
-            self.queue(self.profile.clone(), now);
+    pub fn take_backend(mut self, front: &mut Frontend, clean: Clean, now: Moment) -> State {
+        if let Stage::Queued(ticket) = &mut self.stage {
+            ticket.served();
         }
+        self.advance(front, Some(clean), &[], now)
     }
 
-    #[inline]
-    fn try_backend(&mut self, wants_own: bool, now: Moment) -> bool {
-        let wish = Wish {
-            profile: self.profile.as_ref(),
-            settings: Some(self.session.settings()),
-            last_client: wants_own.then_some(self.client.id),
-            longest_idle: self.plan.config.setup.settings().server_round_robin,
+    pub fn retry(self, front: &mut Frontend, now: Moment) -> State {
+        if let Stage::Queued(_) = self.stage { State::Waiting(self) } else { self.advance(front, None, &[], now) }
+    }
+
+    /// Goes as far as it can. `input` starts with its request, unless that is among the unread bytes.
+    pub fn advance(mut self, front: &mut Frontend, backend: Option<Clean>, input: &[u8], now: Moment) -> State {
+        if backend.is_none() && self.call.as_ref().is_some_and(|call| !call.turn.may_go()) {
+            return self.park(front, input, now);
+        }
+        let is_fresh = self.wants_fresh_backend && *front.profile() == StartupProfile::Plain;
+        let profile = if is_fresh { &StartupProfile::Fresh } else { front.profile() };
+        let Some(clean) = backend.or_else(|| front.try_backend(profile, self.wants_last_backend)) else {
+            let need = Need { since: self.since, profile: profile.clone(), is_internal: false };
+            let ticket = front.pool().wait(need, front.client().clone());
+            return self.wait(Stage::Queued(ticket), front, now);
         };
-        self.plan.pool.try_take(wish).map(|lease| self.attach(lease, now)).is_some()
-    }
-
-    #[inline]
-    pub(super) fn queue(&mut self, profile: Option<Vars>, now: Moment) {
-        self.wait(Phase::Queued, now);
-        self.plan.pool.wait(self.client.clone(), profile, now);
-    }
-
-    #[inline(never)]
-    fn wait(&mut self, phase: Phase, now: Moment) {
-        self.client.set_state(if let Phase::Parked(_) = phase { ClientState::Parked } else { ClientState::Waiting });
-        self.phase = phase;
-        if let Some(claim) = self.claim.as_mut().filter(|claim| claim.is_blocking && claim.timeout.is_none()) {
-            let defaults = self.plan.pool.defaults().unwrap_or_default();
-            let end = |name: &[u8], default| {
-                now.timeout(self.session.settings().get(name).and_then(timeout_setting).unwrap_or(default))
-            };
-            let (lock, statement) =
-                (end(b"lock_timeout", defaults.lock_timeout), end(b"statement_timeout", defaults.statement_timeout));
-            claim.timeout = Some(match lock < statement {
-                true => (lock, Report::error(sqlstate::LOCK_NOT_AVAILABLE, "canceling statement due to lock timeout")),
-                false => {
-                    (statement, Report::error(sqlstate::QUERY_CANCELED, "canceling statement due to statement timeout"))
-                }
-            });
-        }
-    }
-
-    #[inline(never)]
-    pub(super) fn poll_admission(&mut self, step: &mut Step<'_, '_>) {
-        let Some(claim) = &mut self.claim else { return };
-        if let Phase::Parked(waiting) = &mut self.phase
-            && let Poll::Ready(turn) = waiting.as_mut().poll(step.cx)
-        {
-            claim.turn = Some(turn);
-            self.client.requested.set(step.now);
-            self.seek_room(step.now);
-        }
-        if let (Phase::AwaitingPermit(waiting), Some(claim)) = (&mut self.phase, &mut self.claim)
-            && let Poll::Ready(room) = waiting.as_mut().poll(step.cx)
-        {
-            claim.room = room;
-            self.seek_backend(step.now);
-        }
-    }
-
-    #[inline]
-    pub(super) fn take_grant(&mut self, grant: Grant, step: &mut Step<'_, '_>) -> Result<(), Ending> {
-        self.phase = Phase::Free;
-        let lease = grant?;
-        lease.pool().database.counters().add(Count::WaitMicros, step.now.micros_since(self.client.requested.get()));
-        self.attach(lease, step.now);
-        Ok(())
-    }
-
-    #[inline]
-    fn attach(&mut self, mut lease: Box<Lease>, now: Moment) {
-        lease.info.set_client(self.client.id, now);
-        let check = lease.check_query(&self.plan.config, now);
-        lease.backend.link.attach(&mut self.session, check);
-        self.client.set_backend(lease.info.id);
-        self.plan.pool.database.counters().add(Count::Assignments, 1);
-        if self.claim.as_ref().is_some_and(|claim| claim.timeout.is_some()) {
-            self.client.set_parked(None);
-        }
-        self.phase = Phase::Attached(lease);
-    }
-
-    /// Gives up any wait, and any backend.
-    #[inline]
-    pub(super) fn take_lease(&mut self) -> Option<Box<Lease>> {
-        self.client.set_state(ClientState::Idle);
-        match std::mem::replace(&mut self.phase, Phase::Free) {
-            Phase::Attached(mut lease) | Phase::Keeping(mut lease) => {
-                lease.backend.connection.leave_batch();
-                return Some(lease);
-            }
-            Phase::Queued => {
-                self.plan.pool.withdraw(&self.client);
-                if let Some(Ok(lease)) = self.client.take_grant() {
-                    lease.give_back();
-                }
-            }
-            Phase::Free | Phase::Parked(_) | Phase::AwaitingPermit(_) => {}
-        }
-        self.client.set_parked(None);
-        None
-    }
-
-    /// Ends a wait with an error. The client stays connected.
-    #[cold]
-    pub(super) fn refuse(&mut self, error: Report, step: &mut Step<'_, '_>) -> Result<(), Ending> {
-        if let Some(lease) = self.take_lease() {
+        let mut lease = clean.into_lease();
+        if let Some(kind) = self.pin.filter(|&kind| !lease.request_pin(kind, self.pin_wait.is_some())) {
             lease.give_back();
+            let wait = PinWait { kind, is_stalled: false, since: self.since };
+            self.pin_wait = Some(Box::new(front.pool().await_pin(wait, front.client().clone(), now)));
+            return self.wait(Stage::AwaitingPin, front, now);
         }
-        (self.claim, self.has_input, self.times.idle_since) = (None, true, step.now);
-        let cx = context(&self.plan, &self.plan.config.server_database, step.now);
-        session::refuse(&mut self.session, &cx, self.connection.unread(), error, &mut step.actions.to_client)?;
-        self.reply(step, &[]);
-        Ok(())
+        if self.call.as_ref().is_some_and(|call| !call.turn.reach_server()) {
+            lease.give_back();
+            return self.park(front, input, now);
+        }
+        if !matches!(self.stage, Stage::New) {
+            self.leave_stage(front, now);
+            front.pool().database.counters().add(Count::WaitMicros, now.micros_since(front.client().requested.get()));
+        }
+        State::Attached(Attached::new(front, lease, self.pin, self.call, now))
+    }
+
+    fn park(mut self, front: &mut Frontend, input: &[u8], now: Moment) -> State {
+        self.pin_wait = None;
+        let call = front.waiting_call(input, self.since);
+        let state = self.wait(Stage::Parked { since: now }, front, now);
+        front.client().set_parked(call);
+        state
+    }
+
+    fn wait(mut self, stage: Stage, front: &mut Frontend, now: Moment) -> State {
+        self.leave_stage(front, now);
+        let is_parked = matches!(stage, Stage::Parked { .. });
+        if let Some(call) = &mut self.call {
+            if call.timeout.is_none() {
+                call.start_timeout(front, self.since);
+            }
+            self.leads_until = if is_parked { Moment::NEVER } else { self.leads_until.min(now + LEAD) };
+        }
+        front.client().set_state(if is_parked { ClientState::Parked } else { ClientState::Waiting });
+        self.stage = stage;
+        State::Waiting(self)
+    }
+
+    /// A parked client waits for a lock, not for the pool, so that time does not count towards its deadline.
+    fn leave_stage(&self, front: &Frontend, now: Moment) {
+        if let Stage::Parked { since } = self.stage {
+            let client = front.client();
+            client.requested.set(client.requested.get() + now.since(since));
+            client.set_parked(None);
+        }
+    }
+
+    pub fn abandon(self, front: &Frontend) {
+        drop(self);
+        front.client().set_state(ClientState::Idle);
+        front.client().set_parked(None);
+        if let Some(Ok(unclaimed)) = front.client().take_grant() {
+            unclaimed.into_lease().give_back();
+        }
+    }
+
+    pub fn next_timer(&self, front: &Frontend) -> (Moment, Timer) {
+        let call = (self.call.as_ref().map_or(Moment::NEVER, |call| call.deadline()), Timer::Call);
+        if let Stage::Parked { .. } = self.stage {
+            return call;
+        }
+        let (requested, limits) = (front.client().requested.get(), front.limits());
+        let notice = if self.has_had_notice { Duration::ZERO } else { front.settings().query_wait_notify };
+        call.min((requested.timeout(limits.query_wait_timeout), Timer::Wait))
+            .min((requested.timeout(limits.query_timeout), Timer::Query))
+            .min((requested.timeout(notice), Timer::Notice))
+            .min((self.leads_until, Timer::Lead))
+    }
+
+    /// Returns the error that ends the wait, if one does.
+    pub fn expire(&mut self, front: &mut Frontend, step: &mut Step<'_, '_>) -> Result<Option<Report>, Ending> {
+        loop {
+            match self.next_timer(front) {
+                (due, _) if due > step.now => return Ok(None),
+                (_, Timer::Call) => return Ok(self.call.as_mut().and_then(|call| call.time_out(Moment::NEVER))),
+                (_, Timer::Query) => return Err(query_timeout()),
+                (_, Timer::Wait) => {
+                    return Ok(Some(give_up(front, self.pin.filter(|_| matches!(self.stage, Stage::AwaitingPin)))));
+                }
+                (_, Timer::Notice) => {
+                    self.has_had_notice = true;
+                    let notice =
+                        Report::notice("No server connection available in postgres backend, client being queued");
+                    notice.put(&mut step.actions.to_client);
+                    front.reply(step, &[]);
+                }
+                (_, Timer::Lead) => {
+                    self.leads_until = Moment::NEVER;
+                    self.call.iter().for_each(|call| call.turn.step_aside());
+                }
+            }
+        }
     }
 }

@@ -1,92 +1,103 @@
 //! Puts what went wrong with a client's locks into words for operators.
 
-use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Phase, Relay};
-use crate::pool::{BackendInfo, EventKind, LockEvent};
+use super::ending::Ending;
+use super::frontend::Frontend;
+use crate::pool::{EventKind, Lease, LockEvent};
 use crate::session::{Event, Pins};
-use crate::sql::{Call, Key};
+use crate::sql::Key;
 
-impl Relay {
-    pub(super) fn event(&self, kind: EventKind, detail: String) -> LockEvent {
-        let pid = if let Phase::Attached(lease) = &self.phase { Some(lease.info.pid()) } else { None };
-        LockEvent { pid, ..LockEvent::by(kind, &self.client, detail) }
+const LOCKS_NAMED: usize = 8;
+
+pub struct Incidents<'a> {
+    front: &'a Frontend,
+    lease: &'a Lease,
+}
+
+impl<'a> Incidents<'a> {
+    pub fn of(front: &'a Frontend, lease: &'a Lease) -> Incidents<'a> {
+        Incidents { front, lease }
     }
 
     #[cold]
-    pub(super) fn report(&mut self, event: Event) {
-        let about = |event: LockEvent, call: Option<Call>| {
-            call.iter().fold(event, |event, call| event.about(call.key, call.name.as_deref()))
-        };
-        let event = match event {
-            Event::CallEnded => {
-                return self.claim.iter_mut().for_each(|claim| (claim.turn, claim.timeout) = (None, None));
-            }
+    pub fn report(&self, event: Event) {
+        let client = self.front.client();
+        match event {
+            Event::CallEnded => {}
             Event::ProbeFailed(error) => {
-                return tracing::warn!(
-                    "{} stays pinned, because its backend could not be probed: {error}",
-                    **self.client
-                );
+                tracing::warn!("{client} stays pinned, because its backend could not be probed: {error}")
             }
+            Event::NameTaken(_) if !self.front.settings().log_pooler_errors => {}
             Event::NameTaken(name) => {
-                if self.plan.config.setup.settings().log_pooler_errors {
-                    tracing::info!(
-                        "{} prepared statement '{}' was already prepared",
-                        **self.client,
-                        name.escape_ascii()
-                    );
-                }
-                return;
+                tracing::info!("{client} prepared statement '{}' was already prepared", name.escape_ascii())
             }
             Event::WrongUnlock(call) => {
-                let detail = format!(
-                    "the client does not hold the lock that it tried to release; {}",
-                    self.describe_holder(call.key)
-                );
-                about(self.event(EventKind::WrongUnlock, detail), Some(call))
+                let detail =
+                    format!("the client does not hold the lock that it tried to release; {}", self.holder(call.key));
+                self.record(EventKind::WrongUnlock, detail, call.key, call.name.as_deref());
             }
             Event::Deadlock(call) => {
-                let key = call.as_ref().and_then(|call| call.key);
+                let (key, name) = call.map(|call| (call.key, call.name)).unwrap_or_default();
+                let (held, holder) = (self.held(), self.holder(key));
                 let detail = format!(
-                    "the server broke a deadlock by failing this client's call, which it made while it held {}; {}",
-                    self.describe_held(),
-                    self.describe_holder(key)
+                    "the server broke a deadlock by failing this client's call, which it made while it held {held}; {holder}"
                 );
-                about(self.event(EventKind::Deadlock, detail), call)
+                self.record(EventKind::Deadlock, detail, key, name.as_deref());
             }
-            Event::Collision { key, names: [first, second] } => {
-                let detail = format!(
-                    "the names \"{}\" and \"{}\" have the same key, and so are one lock",
-                    String::from_utf8_lossy(&first),
-                    String::from_utf8_lossy(&second)
-                );
-                self.event(EventKind::Collision, detail).about(Some(key), Some(&second))
+            Event::Collision { key, names } => {
+                let [first, second] = names.each_ref().map(|name| String::from_utf8_lossy(name));
+                let detail = format!("the names \"{first}\" and \"{second}\" have the same key, and so are one lock");
+                self.record(EventKind::Collision, detail, Some(key), Some(&names[1]));
             }
-        };
-        self.client.database.pooler.events.record(event);
+        }
     }
 
-    pub(super) fn describe_held(&self) -> String {
-        const SHOWN: usize = 8;
-        let Phase::Attached(lease) = &self.phase else { return String::new() };
-        let holdings = lease.info.holdings.lock();
-        let mut locks: Vec<String> =
-            holdings.notes().filter(|note| note.confirmed).take(SHOWN + 1).map(ToString::to_string).collect();
-        locks.iter_mut().skip(SHOWN).for_each(|more| *more = "more".into());
+    pub fn report_ending(&self, ending: &Ending) {
+        let kind = match ending {
+            Ending::Left => EventKind::Abandoned,
+            Ending::Fatal(_) | Ending::Killed(_) => EventKind::Killed,
+            Ending::Lost(_) => EventKind::Lost,
+        };
+        let (held, reason) = (self.held(), ending.reason(self.front));
+        self.record_for_oldest(kind, format!("the client's session ended while it held {held}: {reason}"));
+    }
+
+    pub fn report_long_hold(&self, time: Duration) {
+        let (seconds, held) = (time.as_secs(), self.held());
+        let detail =
+            format!("a lock has been held for {seconds} s, which is past lock_hold_warning; the client holds {held}");
+        self.record_for_oldest(EventKind::LongHold, detail);
+    }
+
+    fn record_for_oldest(&self, kind: EventKind, detail: String) {
+        let oldest = self.lease.info.holdings.lock().oldest_held().map(|note| (note.key, note.name.clone()));
+        let (key, name) = oldest.unwrap_or_default();
+        self.record(kind, detail, key, name.as_deref());
+    }
+
+    fn record(&self, kind: EventKind, detail: String, key: Option<Key>, name: Option<&[u8]>) {
+        let event = LockEvent::by(kind, self.front.client(), detail).about(key, name);
+        self.front.pool().database.pooler.events.record(LockEvent { pid: Some(self.lease.info.pid()), ..event });
+    }
+
+    fn held(&self) -> String {
+        let holdings = self.lease.info.holdings.lock();
+        let mut notes = holdings.notes().filter(|note| note.confirmed);
+        let mut locks: Vec<String> = notes.by_ref().take(LOCKS_NAMED).map(ToString::to_string).collect();
+        locks.extend(notes.next().map(|_| "more".into()));
         if locks.is_empty() { "locks".into() } else { locks.join(", ") }
     }
 
-    fn describe_holder(&self, key: Option<Key>) -> String {
-        let (Some(key), Phase::Attached(own)) = (key, &self.phase) else {
-            return "SHOW LOCKS lists the holders".into();
-        };
-        let holds = |info: &&Arc<BackendInfo>| {
-            info.id != own.info.id && info.holdings.lock().notes().any(|note| note.confirmed && note.key == Some(key))
-        };
-        let backends = self.client.database.pooler.backends_at(&own.server_database);
-        match backends.iter().filter(|info| info.pins().contains(Pins::LOCK)).find(holds).and_then(|info| info.client())
-        {
-            Some(id) => format!("its holder is {}", self.client.database.pooler.describe_client(id)),
+    fn holder(&self, key: Option<Key>) -> String {
+        let Some(key) = key else { return "SHOW LOCKS lists the holders".into() };
+        let pooler = &self.front.pool().database.pooler;
+        let holder = pooler.backends_at(&self.lease.server_database).into_iter().find(|info| {
+            let is_other_holder = info.id != self.lease.info.id && info.pins().contains(Pins::LOCK);
+            is_other_holder && info.holdings.lock().notes().any(|note| note.confirmed && note.key == Some(key))
+        });
+        match holder.and_then(|info| info.client()) {
+            Some(id) => format!("its holder is {}", pooler.describe_client(id)),
             None => "no other client of this lockkeeper holds it".into(),
         }
     }

@@ -4,85 +4,49 @@
 
 mod alarm;
 mod attached;
-mod cancelling;
 mod checkout;
 mod ending;
+mod frontend;
+mod idle;
 mod incidents;
 mod task;
-mod timeouts;
 
-use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::task::{Context, Poll};
-
-use tokio::sync::oneshot;
+use std::task::Context;
 
 use self::alarm::Alarm;
-use self::checkout::Claim;
-use self::ending::{Ending, VANISHED};
+use self::attached::{Attached, Pumped};
+use self::checkout::Checkout;
+use self::ending::Ending;
+use self::frontend::Frontend;
+use self::idle::Idle;
 use self::task::{Scratch, Task};
 use crate::clock::Moment;
-use crate::config::PoolMode;
-use crate::net::{Connection, Splicer};
-use crate::pool::{Greeting, Lease, Order, PinPermit, Plan, Registered, ServerDatabase, Turn};
-use crate::session::{self, Actions, Examined, Failure, Session, Stop, Vars};
-use crate::stats::Count;
-use crate::wire::{Report, sqlstate};
+use crate::net::Connection;
+use crate::pool::{Grant, Greeting, Order, Plan, Registered};
+use crate::session::Actions;
+use crate::wire::{Report, Severity, sqlstate};
 
 const READ_LEN: usize = 256 << 10;
-/// While its input must wait, a client is read this far ahead, to see whether it leaves.
-const READ_AHEAD: usize = 64 << 10;
-/// A client with this much to read gets nothing more run, even if it is in a pipeline.
-const MAX_BACKLOG: usize = 2 * READ_LEN;
 /// After this many reads, other clients get their turn.
 const ROUNDS: usize = 8;
 
-type Waiting<T> = Pin<Box<dyn Future<Output = T> + Send>>;
-
-enum Phase {
-    Free,
-    /// Behind an identical lock call.
-    Parked(Waiting<Turn>),
-    /// For room among the pinned backends.
-    AwaitingPermit(Waiting<Option<PinPermit>>),
-    Queued,
-    Attached(Box<Lease>),
-    /// The backend is clean, and is kept for a moment in case the client asks for `lastval`.
-    Keeping(Box<Lease>),
+enum State {
+    Idle(Idle),
+    Waiting(Checkout),
+    Attached(Attached),
 }
 
-/// What few clients ever need.
-#[derive(Default)]
-struct Rare {
-    /// Cancels that came while the proxy's own query was running.
-    cancels: Vec<oneshot::Sender<()>>,
-    /// When the client left, and why. Its last statements may still have to run.
-    gone: Option<(Moment, &'static str)>,
-    are_locks_watched: bool,
-    /// The start of the lock that was last reported as held for long.
-    warned_hold: Option<Moment>,
-    /// When the wait began that the client was last notified of.
-    notified_wait: Option<Moment>,
+impl Default for State {
+    fn default() -> State {
+        State::Idle(Idle::default())
+    }
 }
 
+/// Only this type changes a client's [`State`]. What happens within one is that state's own.
 pub struct Relay {
-    connection: Connection,
-    session: Session,
-    phase: Phase,
-    plan: Arc<Plan>,
-    client: Registered,
-    profile: Option<Vars>,
-    claim: Option<Box<Claim>>,
-    rare: Option<Box<Rare>>,
+    state: State,
+    front: Frontend,
     alarm: Alarm,
-    times: timeouts::Times,
-    /// Which parameters the console was last given.
-    published: usize,
-    /// The unread input can be acted on without more of it.
-    has_input: bool,
-    is_running: bool,
-    is_plan_stale: bool,
 }
 
 /// What one poll of a relay works with.
@@ -92,62 +56,35 @@ struct Step<'a, 'w> {
     now: Moment,
 }
 
-fn context<'a>(plan: &'a Plan, server_database: &'a ServerDatabase, now: Moment) -> session::Context<'a> {
-    let pool = &plan.pool;
-    session::Context {
-        now,
-        policy: &plan.config.policy,
-        catalog: &server_database.catalog,
-        registry: &pool.registry,
-        lock_names: &server_database.lock_names,
-        counters: pool.database.counters(),
-    }
-}
-
 impl Relay {
-    pub fn run(connection: Connection, client: Registered, plan: Arc<Plan>, greeting: &Greeting) -> Task {
-        Task::new(Relay {
-            has_input: !connection.unread().is_empty(),
-            connection,
-            session: Session::new(client.id, greeting.origin.clone()),
-            phase: Phase::Free,
-            plan,
-            profile: greeting.profile.clone(),
-            claim: None,
-            rare: None,
-            alarm: Alarm::default(),
-            times: timeouts::Times::new(client.connected),
-            client,
-            published: greeting.origin.parameters.identity(),
-            is_running: false,
-            is_plan_stale: false,
-        })
+    pub fn run(connection: Connection, client: Registered, plan: std::sync::Arc<Plan>, greeting: &Greeting) -> Task {
+        let front = Frontend::new(connection, client, plan, greeting);
+        Task::new(Relay { state: State::default(), front, alarm: Alarm::default() })
     }
 
-    #[inline]
     fn poll(&mut self, cx: &mut Context<'_>, scratch: &mut Scratch) -> Result<(), Ending> {
-        let Scratch { input, actions, splicer } = scratch;
         // A task that ended or panicked may have left these.
-        actions.clear();
-        let step = &mut Step { cx, actions, now: Moment::now() };
+        scratch.actions.clear();
+        let step = &mut Step { cx, actions: &mut scratch.actions, now: Moment::now() };
         if self.alarm.has_rung(step.now) {
             self.expire(step)?;
         }
         for _ in 0..ROUNDS {
-            if let Some((grant, orders)) = self.client.take_mail() {
+            if let Some((grant, orders)) = self.front.client().take_mail() {
                 grant.map_or(Ok(()), |grant| self.take_grant(grant, step))?;
                 orders.into_iter().try_for_each(|order| self.obey(order, step))?;
             }
-            if self.claim.is_some() {
-                self.poll_admission(step);
+            let has_moved = self.pump_client(step, &mut scratch.input)?
+                | self.pump_backend(step, &mut scratch.input, &mut scratch.splicer)?;
+            if self.front.has_cancels() {
+                self.cancel(step)?;
             }
-            let has_moved = self.pump_client(step, input)? | self.pump_backend(step, input, splicer)?;
-            if self.rare.is_some() {
-                self.attend_to_rare(step)?;
+            if self.front.gone().is_some() {
+                self.wind_down(step.now)?;
             }
             if !has_moved {
                 let deadline = self.deadline(step.now);
-                self.alarm.set(deadline, step.cx, &self.plan.config.dialer.threads);
+                self.alarm.set(deadline, step.cx, self.front.threads());
                 return Ok(());
             }
         }
@@ -155,212 +92,220 @@ impl Relay {
         Ok(())
     }
 
-    #[inline]
-    fn shares_backends(&self) -> bool {
-        self.plan.config.policy.mode != PoolMode::Session
-    }
-
-    fn rare(&mut self) -> &mut Rare {
-        self.rare.get_or_insert_default()
-    }
-
-    #[inline]
-    fn gone(&self) -> Option<(Moment, &'static str)> {
-        self.rare.as_ref()?.gone
-    }
-
-    #[inline]
-    fn can_take_input(&self) -> bool {
-        match &self.phase {
-            Phase::Free | Phase::Keeping(_) => self.connection.backlog().is_none(),
-            // A cancel that is on its way would hit whatever is sent now.
-            Phase::Attached(lease) => {
-                let backend = &lease.backend;
-                backend.link.accepts_input()
-                    && backend.connection.backlog().is_none()
-                    && self.connection.backlog().is_none_or(|backlog| backlog < MAX_BACKLOG)
-                    && lease.info.activity.cancels.load(Ordering::Acquire) == 0
-            }
-            _ => false,
-        }
-    }
-
     /// Says whether anything happened.
-    #[inline]
     fn pump_client(&mut self, step: &mut Step<'_, '_>, scratch: &mut [u8]) -> Result<bool, Ending> {
-        if let Poll::Ready(Err(_)) = self.connection.poll_flush(step.cx) {
-            self.note_gone(VANISHED, step.now);
-        }
-        let can_take = self.can_take_input();
-        let input = if can_take && self.has_input {
-            self.connection.take_unread()
-        } else if self.gone().is_some() || !can_take && self.connection.unread().len() >= READ_AHEAD {
-            return Ok(false);
-        } else {
-            match self.connection.poll_input(step.cx, scratch) {
-                Poll::Pending => return Ok(false),
-                Poll::Ready(Ok(input)) => input,
-                Poll::Ready(Err(_)) => {
-                    self.note_gone(VANISHED, step.now);
-                    return Ok(true);
-                }
-            }
+        self.front.flush(step);
+        let can_take = match &self.state {
+            State::Idle(_) => self.front.backlog().is_none(),
+            State::Waiting(_) => false,
+            State::Attached(attached) => attached.accepts_input(&self.front),
         };
-        self.has_input = true;
+        let Some(input) = self.front.read(step, scratch, can_take) else { return Ok(false) };
         let used = if can_take { self.take_input(&input, step)? } else { 0 };
-        self.connection.keep(input, used);
+        self.front.keep(input, used);
         Ok(true)
     }
 
     /// Returns how much of `input` was used.
-    #[inline]
     fn take_input(&mut self, input: &[u8], step: &mut Step<'_, '_>) -> Result<usize, Ending> {
         let mut used = 0;
-        if !matches!(self.phase, Phase::Attached(_)) {
-            let cx = context(&self.plan, &self.plan.config.server_database, step.now);
-            let examined = session::examine(&mut self.session, &cx, input, &mut step.actions.to_client);
-            self.reply(step, &[]);
-            match examined? {
-                (used, Examined::NeedsInput) => {
-                    (self.has_input, self.times.idle_since) = (false, step.now);
-                    self.publish();
-                    return Ok(used);
-                }
-                (_, Examined::Terminated) => return Ok(self.note_goodbye(input, step.now)),
-                (answered, Examined::NeedsBackend(demand)) => {
-                    used = answered + self.seek(demand, &input[answered..], step)
-                }
-            }
+        if let State::Idle(idle) = &mut self.state {
+            let (answered, demand) = self.front.examine(input, step)?;
+            let Some(demand) = demand else { return Ok(answered) };
+            let kept = idle.leave(&mut self.front, demand.reads_sequence, step.now);
+            let checkout = Checkout::new(&self.front, demand, step.now);
+            self.state = checkout.advance(&mut self.front, kept, &input[answered..], step.now);
+            used = answered;
         }
-        let Phase::Attached(lease) = &mut self.phase else { return Ok(used) };
-        let Lease { backend, server_database, info, .. } = &mut **lease;
-        let cx = context(&self.plan, server_database, step.now);
-        let sent = session::send(&mut self.session, &mut backend.link, &cx, &input[used..], step.actions);
-        cx.counters.add(Count::BytesReceived, sent.as_ref().map_or(0, |sent| sent.used as u64));
-        self.has_input = sent.as_ref().is_ok_and(|sent| sent.stop == Stop::Held);
-        if backend.link.explains_locks() {
-            info.activity.explained_until.set(Moment::NEVER);
-        }
-        // These bytes may end a message, and must go ahead of a probe or of the next client's.
-        self.forward(step, sent.as_ref().map_or(&[], |sent| sent.run));
-        self.note_activity(step);
-        self.reply(step, &[]);
-        self.forward(step, &[]);
-        let sent = sent?;
-        Ok(if sent.stop == Stop::Terminated { self.note_goodbye(input, step.now) } else { used + sent.used })
+        let State::Attached(attached) = &mut self.state else { return Ok(used) };
+        let sent = attached.send(&mut self.front, &input[used..], step);
+        self.settle(step, &[]);
+        Ok(used + sent?)
     }
 
     /// Says whether anything happened.
-    #[inline]
     fn pump_backend(
         &mut self,
         step: &mut Step<'_, '_>,
         scratch: &mut [u8],
-        splicer: &mut Splicer,
+        splicer: &mut crate::net::Splicer,
     ) -> Result<bool, Ending> {
-        let Phase::Attached(lease) = &mut self.phase else { return Ok(false) };
-        let Lease { backend, server_database, .. } = &mut **lease;
-        let had_backlog = backend.connection.backlog().is_some();
-        if backend.connection.poll_flush(step.cx).is_ready() && had_backlog {
-            self.note_activity(step);
-            self.forward(step, &[]);
-            return Ok(true);
-        }
-        if self.connection.backlog().is_some() {
-            return Ok(false);
-        }
-        if let (len @ 1.., result) =
-            splicer.relay(&mut backend.connection, &mut self.connection, backend.link.unread_reply(), step.cx, scratch)
-        {
-            backend.link.note_reply_passed(len);
-            self.plan.pool.database.counters().add(Count::BytesSent, len as u64);
-            result.unwrap_or_else(|_| self.note_gone(VANISHED, step.now));
-            self.note_activity(step);
-            self.forward(step, &[]);
-            return Ok(true);
-        }
-        let input = match backend.connection.poll_input(step.cx, scratch) {
-            Poll::Pending => return Ok(false),
-            Poll::Ready(Ok(input)) => input,
-            Poll::Ready(Err(error)) => {
-                let report = Report::fatal(
-                    sqlstate::CONNECTION_FAILURE,
-                    format!("the connection to the server was lost: {error}"),
-                );
-                return self.fail(Failure::Backend(report), step.now).map(|()| true);
+        let State::Attached(attached) = &mut self.state else { return Ok(false) };
+        let failure = match attached.pump(&mut self.front, step, scratch, splicer) {
+            Pumped::Nothing => return Ok(false),
+            Pumped::Passed => {
+                self.settle(step, &[]);
+                return Ok(true);
             }
+            Pumped::Read(input) => match attached.receive(&mut self.front, &input, step) {
+                Ok(run) => {
+                    self.settle(step, run);
+                    return self.check_retirement().map(|()| true);
+                }
+                Err(failure) => failure,
+            },
+            Pumped::Failed(failure) => failure,
         };
-        let cx = context(&self.plan, server_database, step.now);
-        let (used, run) = match session::receive(&mut self.session, &mut backend.link, &cx, &input, step.actions) {
-            Ok(received) => received,
-            Err(failure) => {
-                self.reply(step, &[]);
-                return self.fail(failure, step.now).map(|()| true);
-            }
-        };
-        cx.counters.add(Count::BytesSent, used as u64);
-        backend.connection.keep_copy(&input, used);
-        // The pool learns first, so that the client's next move finds its backend free, or its pin in place.
-        self.note_activity(step);
-        self.reply(step, run);
-        self.forward(step, &[]);
-        self.check_retirement()?;
+        let (report, wants_fresh) = attached.judge_failure(&self.front, failure)?;
+        if let State::Attached(attached) = std::mem::take(&mut self.state) {
+            self.state = attached.replace_backend(&mut self.front, &report, wants_fresh, step.now);
+        }
         Ok(true)
     }
 
-    #[inline]
-    fn reply(&mut self, step: &mut Step<'_, '_>, run: &[u8]) {
-        if self.connection.write_soon(step.cx, &mut step.actions.to_client, run).is_err() {
-            self.note_gone(VANISHED, step.now);
+    /// After the state machine has run: gives a clean backend back, and writes what is due, ending with `run`.
+    /// The pool learns first, so that the client's next move finds its backend free, or its pin in place.
+    fn settle(&mut self, step: &mut Step<'_, '_>, run: &[u8]) {
+        if let State::Attached(attached) = &mut self.state
+            && attached.settle(&mut self.front, step)
+            && let State::Attached(attached) = std::mem::take(&mut self.state)
+        {
+            self.state = State::Idle(attached.detach(&self.front, step.now));
+        }
+        self.front.reply(step, run);
+        if let State::Attached(attached) = &mut self.state {
+            attached.forward(step, &[]);
         }
     }
 
-    /// A failure shows at the next read, with the server's last words if it had any.
-    #[inline]
-    fn forward(&mut self, step: &mut Step<'_, '_>, run: &[u8]) {
-        if let Phase::Attached(lease) = &mut self.phase {
-            _ = lease.backend.connection.write_soon(step.cx, &mut step.actions.to_server, run);
+    fn check_retirement(&self) -> Result<(), Ending> {
+        if let State::Attached(attached) = &self.state { attached.check_retirement(&self.front) } else { Ok(()) }
+    }
+
+    fn take_grant(&mut self, grant: Grant, step: &mut Step<'_, '_>) -> Result<(), Ending> {
+        match grant {
+            Ok(clean) => match std::mem::take(&mut self.state) {
+                State::Waiting(checkout) => self.state = checkout.take_backend(&mut self.front, clean, step.now),
+                other => {
+                    self.state = other;
+                    clean.into_lease().give_back();
+                }
+            },
+            Err(report) if report.severity == Severity::Fatal => return Err(report.into()),
+            Err(report) => self.refuse(report, step)?,
         }
+        Ok(())
+    }
+
+    /// Ends a wait with an error. The client stays connected.
+    fn refuse(&mut self, error: Report, step: &mut Step<'_, '_>) -> Result<(), Ending> {
+        self.state = match std::mem::take(&mut self.state) {
+            State::Waiting(checkout) => {
+                checkout.abandon(&self.front);
+                return self.front.refuse(error, step);
+            }
+            State::Attached(mut attached) => {
+                attached.refuse_pin(&self.front, error);
+                State::Attached(attached)
+            }
+            idle => idle,
+        };
+        Ok(())
     }
 
     #[cold]
     fn obey(&mut self, order: Order, step: &mut Step<'_, '_>) -> Result<(), Ending> {
         match order {
-            Order::Cancel(done) => self.rare().cancels.push(done),
+            Order::Cancel(done) => self.front.add_cancel(done),
             Order::Kill { report, holder_of } => {
-                if holder_of.is_none_or(|id| matches!(&self.phase, Phase::Attached(lease) if lease.info.id == id)) {
+                if holder_of
+                    .is_none_or(|id| matches!(&self.state, State::Attached(attached) if attached.has_backend(id)))
+                {
                     return Err(Ending::Killed(report));
                 }
             }
             Order::Refresh => {
-                self.refresh()?;
-                self.times.review_at = step.now;
-                self.note_activity(step);
-                self.forward(step, &[]);
+                self.front.refresh(matches!(&self.state, State::Idle(idle) if !idle.keeps_backend()))?;
+                self.front.review_by(step.now);
+                self.settle(step, &[]);
                 self.check_retirement()?;
+            }
+            Order::Retry => {
+                self.state = match std::mem::take(&mut self.state) {
+                    State::Waiting(checkout) => checkout.retry(&mut self.front, step.now),
+                    State::Attached(mut attached) => {
+                        attached.retry_pin(&self.front, step.now);
+                        State::Attached(attached)
+                    }
+                    idle => idle,
+                }
             }
         }
         Ok(())
     }
 
-    /// Takes the current configuration, as far as the client's backend allows.
-    fn refresh(&mut self) -> Result<(), Ending> {
-        let plan = self.client.database.plan(&self.client.user.name);
-        let suits = |plan: &Arc<Plan>| {
-            Arc::ptr_eq(&plan.pool, &self.plan.pool) && plan.config.policy.mode == self.plan.config.policy.mode
-        };
-        self.is_plan_stale = !matches!(self.phase, Phase::Free) && !plan.as_ref().is_some_and(suits);
-        if !self.is_plan_stale {
-            self.plan = plan.ok_or_else(|| self.client.database.refusal())?;
+    /// A cancel reaches the statement that it is meant for, wherever that is, and no other.
+    #[cold]
+    fn cancel(&mut self, step: &mut Step<'_, '_>) -> Result<(), Ending> {
+        if let State::Attached(attached) = &self.state {
+            if attached.is_running() {
+                attached.cancel(self.front.take_cancels(), &self.front);
+            } else if !attached.is_stalled() && self.front.has_input() {
+                // The statement that it is meant for has not been sent yet.
+                return Ok(());
+            }
         }
-        Ok(())
+        self.front.take_cancels();
+        step.cx.waker().wake_by_ref();
+        self.refuse(Report::error(sqlstate::QUERY_CANCELED, "canceling statement due to user request"), step)
+    }
+
+    /// Ends the relay of a client that has left, unless work that it sent must finish first, as it would on the server.
+    #[cold]
+    fn wind_down(&mut self, now: Moment) -> Result<(), Ending> {
+        let Some(gone) = self.front.gone() else { return Ok(()) };
+        let goes_on = match &mut self.state {
+            State::Idle(_) => gone.said_goodbye && (self.front.has_input() || self.front.backlog().is_some()),
+            State::Waiting(checkout) => gone.said_goodbye && !checkout.is_for_lock(),
+            State::Attached(attached) => attached.outlives(&self.front, gone, now),
+        };
+        if goes_on { Ok(()) } else { Err(Ending::Left) }
+    }
+
+    /// When the next timer is due.
+    fn deadline(&mut self, now: Moment) -> Moment {
+        let (deadline, is_backend_stalled) = match &self.state {
+            State::Idle(idle) => (idle.deadline(&self.front), false),
+            State::Waiting(checkout) => (checkout.next_timer(&self.front).0, false),
+            State::Attached(attached) => (attached.next_timer(&self.front).0, attached.may_be_stalled()),
+        };
+        deadline.min(self.front.next_review(is_backend_stalled, now))
     }
 
     #[cold]
-    fn attend_to_rare(&mut self, step: &mut Step<'_, '_>) -> Result<(), Ending> {
-        if !self.rare().cancels.is_empty() {
-            self.cancel(step)?;
+    fn expire(&mut self, step: &mut Step<'_, '_>) -> Result<(), Ending> {
+        let front = &mut self.front;
+        let is_review = front.review(step.now);
+        let refusal = match &mut self.state {
+            State::Idle(idle) => return idle.expire(front, step.now),
+            State::Waiting(checkout) => checkout.expire(front, step)?,
+            State::Attached(attached) => attached.expire(front, is_review, step.now)?,
+        };
+        refusal.map_or(Ok(()), |error| self.refuse(error, step))
+    }
+
+    /// Readies it for a task on another worker.
+    fn leave_worker(&mut self) {
+        self.front.connection().leave_batch();
+        if let State::Attached(attached) = &mut self.state {
+            attached.leave_batch();
         }
-        self.gone().map_or(Ok(()), |(since, reason)| self.wind_down(since, reason, step.now))
+        // The alarm would wake the old task.
+        self.alarm = Alarm::default();
+    }
+
+    #[inline(never)]
+    fn end(self, ending: Ending) {
+        let Relay { state, front, .. } = self;
+        let ending = if front.gone().is_some() { Ending::Left } else { ending };
+        let lease = match state {
+            State::Idle(idle) => idle.into_lease(),
+            State::Waiting(checkout) => {
+                checkout.abandon(&front);
+                None
+            }
+            State::Attached(attached) => Some(attached.end(&front, &ending)),
+        };
+        ending.carry_out(front, lease);
     }
 }

@@ -1,6 +1,7 @@
 //! Parse, Bind, Describe, Execute and Close.
 
 use super::Sender;
+use crate::session::PinKind;
 use crate::session::client::Judged;
 use crate::session::execution::{Bound, Execution};
 use crate::session::message::Message;
@@ -8,13 +9,16 @@ use crate::session::naming::Route;
 use crate::session::requests::{Audience, Kind, Purpose};
 use crate::sql::Effects;
 use crate::stats::Count;
-use crate::wire::request::{self, BIND, Bind, DESCRIBE, PORTAL, Parse, STATEMENT};
+use crate::wire::request::{self, BIND, Bind, DESCRIBE, PARSE, PORTAL, Parse, STATEMENT};
 use crate::wire::{HEADER_LEN, Header, Report};
 
 impl<'a> Sender<'a> {
     #[inline]
     pub(super) fn parse(&mut self, message: Message<'a>) -> Result<Route, Report> {
         let parse = Parse::read(message.body)?;
+        if let Some(route) = self.gate(PinKind::of_parse(parse.name, message.is_whole(), self.cx.policy), PARSE) {
+            return Ok(route);
+        }
         let text = message.is_whole().then(|| parse.text()).transpose()?;
         let read = text.map(|text| (text, self.judge(text)));
         let binds_next = self.input.get(self.at + message.header.len) == Some(&BIND);
@@ -26,23 +30,26 @@ impl<'a> Sender<'a> {
         let bind = Bind::read(message.body)?;
         let (mut judged, mut statement) = (None, None);
         let route = self.naming().locate(bind.statement, |entry| {
-            statement = Execution::is_notable(&entry.judged).then(|| entry.statement.clone());
+            let is_read =
+                Execution::is_notable(&entry.judged) || entry.judged.verdict.effects.contains(Effects::BEGINS);
+            statement = is_read.then(|| entry.statement.clone());
             judged = Some(entry.judged.clone());
         });
         if matches!(route, Route::Held | Route::Replaced) {
             return Ok(route);
         }
+        if let Some(route) = self.gate(judged.as_ref().and_then(|judged| PinKind::of(&judged.verdict)), BIND) {
+            return Ok(route);
+        }
         let judged = judged.unwrap_or_else(Judged::unseen);
         self.server.link.bound.retain(|bound| *bound.portal != *bind.portal);
-        if Execution::is_notable(&judged) {
-            let text = statement.as_deref().map_or(&b""[..], |statement| statement.text());
-            if !self.notable_bind(&bind, message.is_whole(), text, &judged) {
-                return Ok(Route::Held);
-            }
+        let text = statement.as_deref().map_or(&b""[..], |statement| statement.text());
+        if Execution::is_notable(&judged) && !self.notable_bind(&bind, message.is_whole(), text, &judged) {
+            return Ok(Route::Held);
         }
         Execution::guard_sequences(judged.verdict.effects, &mut self.server, self.cx);
         let link = &mut *self.server.link;
-        Execution::record(&judged, link);
+        Execution::record(&judged, text, false, link);
         link.last_bound = judged.verdict.effects;
         link.flow.push(Kind::Extended, Audience::Client, Purpose::None);
         if let Route::Renamed(name) = route {
@@ -84,6 +91,7 @@ impl<'a> Sender<'a> {
     pub(super) fn execute(&mut self, message: Message<'a>) -> Result<Route, Report> {
         let link = &mut *self.server.link;
         link.in_flight |= link.last_bound;
+        link.lone_begin.note_execute();
         let portal = request::executed_portal(message.body)?;
         let Some(index) = link.bound.iter().position(|bound| *bound.portal == *portal) else {
             link.flow.push(Kind::Extended, Audience::Client, Purpose::None);

@@ -12,7 +12,7 @@ use super::naming::{Naming, Route};
 use super::outgoing::Outgoing;
 use super::requests::{Audience, Kind, Purpose};
 use super::settings::put_replay;
-use super::{Actions, Context, Event, Link, Session};
+use super::{Actions, Context, Event, Link, PinGate, PinKind, Session};
 use crate::sql::{Dialect, Effects};
 use crate::stats::Count;
 use crate::wire::request::*;
@@ -24,6 +24,8 @@ pub enum Stop {
     NeedsInput,
     /// The rest waits for the server.
     Held,
+    /// The rest starts with a statement that may pin, and the [`PinGate`] is closed.
+    NeedsPermit(PinKind),
     Terminated,
 }
 
@@ -47,7 +49,7 @@ pub fn send<'a>(
 ) -> Result<Sent<'a>, Report> {
     let Actions { to_client, to_server, events } = actions;
     let server = Outgoing { link, out: Output::new(to_server, input) };
-    let mut sender = Sender { session, server, cx, to_client, events, input, at: 0 };
+    let mut sender = Sender { session, server, cx, to_client, events, input, at: 0, unpermitted: None };
     let stop = sender.run().inspect_err(|_| _ = sender.server.out.buffer())?;
     let (used, run) = (sender.at, sender.server.out.finish());
     Ok(Sent { used, stop, run: &input[run] })
@@ -61,6 +63,7 @@ struct Sender<'a> {
     events: &'a mut Vec<Event>,
     input: &'a [u8],
     at: usize,
+    unpermitted: Option<PinKind>,
 }
 
 impl<'a> Sender<'a> {
@@ -91,7 +94,7 @@ impl<'a> Sender<'a> {
                 _ => self.request(message)?,
             };
             if route == Route::Held {
-                return Ok(Stop::Held);
+                return Ok(self.unpermitted.map_or(Stop::Held, Stop::NeedsPermit));
             }
             // The lexer reads a long Query from the start of its text.
             let streamed = &mut self.server.link.streamed;
@@ -154,6 +157,10 @@ impl<'a> Sender<'a> {
     fn request(&mut self, message: Message<'a>) -> Result<Route, Report> {
         let link = &mut *self.server.link;
         link.used = true;
+        if let Some(postponed) = self.session.postponed.take() {
+            postponed.resume(&mut self.server);
+            return Ok(Route::Held);
+        }
         link.doubt.failed_probes = link.doubt.failed_probes.min(1);
         if !link.cache.unwanted.is_empty() && !matches!(message.header.tag, SYNC | FLUSH) {
             self.server.close_unwanted();
@@ -188,6 +195,29 @@ impl<'a> Sender<'a> {
         flow.unsynced |= route != Route::Held
             || flow.requests.back().is_some_and(|request| request.audience == Audience::ClientOnError);
         Ok(route)
+    }
+
+    /// What becomes of a message that may pin, unless it can go on. A client that is pinned takes no more room.
+    fn gate(&mut self, kind: Option<PinKind>, tag: u8) -> Option<Route> {
+        let (kind, link) = (kind?, &mut *self.server.link);
+        match std::mem::replace(&mut link.pin_gate, PinGate::Closed) {
+            PinGate::Closed if link.pins().is_empty() => {
+                self.unpermitted = Some(kind.max(PinKind::Lock));
+                Some(Route::Held)
+            }
+            PinGate::Refusing(error) => {
+                if tag == QUERY {
+                    self.server.refuse_query(error)
+                } else {
+                    self.server.refuse(error)
+                }
+                Some(Route::Replaced)
+            }
+            gate => {
+                link.pin_gate = gate;
+                None
+            }
+        }
     }
 
     #[inline]

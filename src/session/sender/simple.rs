@@ -1,7 +1,6 @@
 //! Query and FunctionCall: one message, and one ReadyForQuery.
 
 use super::{Sender, resets};
-use crate::session::Pins;
 use crate::session::assignments::Assignments;
 use crate::session::client::Judged;
 use crate::session::detached::deallocate_locally;
@@ -10,9 +9,10 @@ use crate::session::message::{Message, Streamed};
 use crate::session::naming::Route;
 use crate::session::requests::{Audience, Kind, Purpose};
 use crate::session::task::Task;
+use crate::session::{PinKind, Pins};
 use crate::sql::{Analyzer, Command, Effects, Verdict};
 use crate::wire::reply::Status;
-use crate::wire::request;
+use crate::wire::request::{self, QUERY};
 use crate::wire::{Cursor, HEADER_LEN, Report};
 
 /// `lo_open`, `loread` and the other functions that libpq calls for large objects.
@@ -48,7 +48,7 @@ impl<'a> Sender<'a> {
             return Ok(self.notable_query(text, &judged));
         }
         Execution::guard_sequences(judged.verdict.effects, &mut self.server, self.cx);
-        Execution::record(&judged, self.server.link);
+        Execution::record(&judged, text, true, self.server.link);
         self.push_query(None);
         Ok(Route::AsItIs)
     }
@@ -69,6 +69,9 @@ impl<'a> Sender<'a> {
 
     #[cold]
     fn notable_query(&mut self, text: &[u8], judged: &Judged) -> Route {
+        if let Some(route) = self.gate(PinKind::of(&judged.verdict), QUERY) {
+            return route;
+        }
         let (verdict, link) = (&judged.verdict, &*self.server.link);
         let details = verdict.details.as_deref();
         let names_statements = verdict.effects.contains(Effects::DEALLOCATES)
@@ -95,7 +98,7 @@ impl<'a> Sender<'a> {
         Execution::guard_sequences(verdict.effects, &mut self.server, self.cx);
         let execution = Execution { judged, text, parameters: Some(&[]) };
         let mut task = execution.begin(self.session, self.server.link, self.cx, self.events);
-        Execution::record(judged, self.server.link);
+        Execution::record(judged, text, true, self.server.link);
 
         let origin = &self.session.origin.settings;
         let rewritten = details
@@ -148,7 +151,7 @@ impl<'a> Sender<'a> {
             self.cx,
             self.events,
         );
-        Execution::record(&judged, self.server.link);
+        Execution::record(&judged, b"", true, self.server.link);
         let flow = &mut self.server.link.flow;
         if let Some(query) = flow.requests.back_mut().filter(|_| !flow.skipping) {
             query.purpose = Purpose::Execution(task);
@@ -170,7 +173,7 @@ impl<'a> Sender<'a> {
             self.cx,
             self.events,
         );
-        Execution::record(&judged, self.server.link);
+        Execution::record(&judged, b"", true, self.server.link);
         self.server.link.flow.push(Kind::Simple, Audience::Client, Purpose::Execution(task));
         Route::AsItIs
     }

@@ -7,6 +7,7 @@ mod logins;
 mod packets;
 mod peers;
 mod reloads;
+mod revocations;
 mod rules;
 mod server_tls;
 mod transports;

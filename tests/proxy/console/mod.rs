@@ -9,7 +9,9 @@ mod modes;
 mod process;
 mod views;
 
-use rig::{Client, Console, Database, Launch, Proxy, Record, Rig, eventually_eq};
+use rig::{Client, Database, Launch, Proxy, Record, Rig};
+
+use crate::overload::wait_for_waiting;
 
 /// PgBouncer's SQLSTATE for every console error.
 const REFUSED: &str = "08P01";
@@ -33,13 +35,6 @@ fn find(rows: &[Record], column: &str, value: &str) -> Record {
 
 fn client_id(rig: &Rig, application_name: &str) -> String {
     find(&rig.console().show("CLIENTS"), "application_name", application_name)["id"].clone()
-}
-
-#[track_caller]
-fn wait_for_waiting(console: &mut Console, count: usize) {
-    eventually_eq("waiting clients", count, || {
-        console.show("POOLS").iter().map(|row| row["cl_waiting"].parse::<usize>().unwrap()).sum::<usize>()
-    });
 }
 
 /// Waits until there is an event of this kind, and gives the first.

@@ -105,7 +105,7 @@ fn full_server_costs_no_client_its_lock_or_its_connection() {
     // Fewer than the crowd has clients.
     squatters.truncate(squatters.len() - 3);
     Crowd::around(&rig, Harm::None, 7, |crowd| {
-        rig.proxy().wait_for_log("too many clients");
+        eventually("the proxy has all the room that is left", || rig.db.backends().len() >= 3);
         (0..5).for_each(|_| crowd.wait_for_progress());
         drop(squatters);
         crowd.wait_for_progress();

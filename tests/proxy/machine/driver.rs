@@ -111,7 +111,7 @@ impl Driver {
     fn settle(&mut self) {
         if self.is_attached && self.link.is_between_transactions() && (self.link.is_used() || !self.has_input) {
             session::settle(&mut self.session, &mut self.link, &self.pool.context(), &mut self.out);
-            self.is_attached = self.link.clean().is_none();
+            self.is_attached = !self.link.is_clean();
             self.was_called_clean |= !self.is_attached;
         }
     }

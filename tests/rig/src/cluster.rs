@@ -35,19 +35,22 @@ impl Cluster {
     /// The cluster that this process's tests share. Beside [`SCRAM_USER`] and [`MD5_USER`] it has
     /// the unprivileged roles `alice` and `bob`, who need no password. Never stop or reconfigure it.
     pub fn shared() -> Arc<Cluster> {
-        static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(|| {
-            let scram = format!("host all {SCRAM_USER} 127.0.0.1/32 scram-sha-256");
-            let md5 = format!("host all {MD5_USER} 127.0.0.1/32 md5");
-            let cluster = Cluster::start_with(&[], &[&scram, &md5]);
-            cluster.connect("postgres").run(format!(
-                "create role alice login; create role bob login;
-                 create role {SCRAM_USER} login password '{PASSWORD}';
-                 set password_encryption = md5;
-                 create role {MD5_USER} login password '{PASSWORD}'"
-            ));
-            cluster
-        });
+        static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(|| Cluster::with_roles(&[]));
         SHARED.clone()
+    }
+
+    /// A cluster of the caller's own, with the roles of the shared one.
+    pub fn with_roles(settings: &[&str]) -> Arc<Cluster> {
+        let scram = format!("host all {SCRAM_USER} 127.0.0.1/32 scram-sha-256");
+        let md5 = format!("host all {MD5_USER} 127.0.0.1/32 md5");
+        let cluster = Cluster::start_with(settings, &[&scram, &md5]);
+        cluster.connect("postgres").run(format!(
+            "create role alice login; create role bob login;
+             create role {SCRAM_USER} login password '{PASSWORD}';
+             set password_encryption = md5;
+             create role {MD5_USER} login password '{PASSWORD}'"
+        ));
+        cluster
     }
 
     pub fn start() -> Arc<Cluster> {

@@ -59,7 +59,7 @@ pub fn databases(pooler: &Pooler, out: &mut BytesMut) {
             (row.entry.host.len() > 1).then(|| row.entry.load_balance_hosts.unwrap_or(LoadBalance::RoundRobin).as_str())
         })
         .column("max_connections", |row| row.limits.max_db_connections)
-        .column("current_connections", |row| read(&row.database.backends))
+        .column("current_connections", |row| row.database.connection_count())
         .column("max_client_connections", |row| row.limits.max_db_client_connections)
         .column("current_client_connections", |row| read(&row.database.clients))
         .column("paused", |row| row.database.is_paused.load(Ordering::Relaxed))
@@ -89,7 +89,7 @@ pub fn users(pooler: &Pooler, out: &mut BytesMut) {
         .column("reserve_pool_size", |name| padded(entry(name).reserve_pool_size))
         .column("pool_mode", |name| entry(name).pool_mode.map(PoolMode::as_str))
         .column("max_user_connections", |name| limits(name).max_user_connections)
-        .column("current_connections", |name| present.get(name).map_or(0, |user| read(&user.backends)))
+        .column("current_connections", |name| present.get(name).map_or(0, |user| pooler.connection_count(Some(user))))
         .column("max_user_client_connections", |name| limits(name).max_user_client_connections)
         .column("current_client_connections", |name| present.get(name).map_or(0, |user| read(&user.clients)))
         .put(out);

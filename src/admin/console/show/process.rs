@@ -10,10 +10,6 @@ use crate::clock::Moment;
 use crate::pool::{BackendInfo, Client, Database, Pool, Pooler};
 use crate::proxy::Proxy;
 
-fn backend_count(pooler: &Pooler) -> usize {
-    pooler.databases().iter().map(|database| database.backends.load(Ordering::Relaxed)).sum()
-}
-
 pub fn state(pooler: &Pooler, out: &mut BytesMut) {
     let is_paused = pooler.is_paused.load(Ordering::Relaxed);
     Table::of(&[("active", !is_paused), ("paused", is_paused), ("suspended", false)])
@@ -37,7 +33,7 @@ pub fn lists(proxy: &Proxy, out: &mut BytesMut) {
         ("used_clients", pooler.client_count()),
         ("login_clients", proxy.unfinished_logins()),
         ("free_servers", 0),
-        ("used_servers", backend_count(pooler)),
+        ("used_servers", pooler.connection_count(None)),
         ("dns_names", pooler.resolver.answers().len()),
         ("dns_zones", 0),
         ("dns_queries", 0),
@@ -52,7 +48,7 @@ pub fn memory(pooler: &Pooler, out: &mut BytesMut) {
         ("database_records", size_of::<Database>(), pooler.databases().len()),
         ("pool_records", size_of::<Pool>(), pooler.pools().len()),
         ("client_records", size_of::<Client>(), pooler.client_count()),
-        ("backend_records", size_of::<BackendInfo>(), backend_count(pooler)),
+        ("backend_records", size_of::<BackendInfo>(), pooler.connection_count(None)),
         ("prepared_statement_bytes", 1, pooler.statement_memory.used()),
     ];
     Table::of(&rows)

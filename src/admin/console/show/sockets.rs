@@ -10,7 +10,8 @@ use foldhash::HashMap;
 use super::Table;
 use crate::clock::Moment;
 use crate::net::Address;
-use crate::pool::{BackendInfo, BackendState, Client, ClientState, Pooler, Replication};
+use crate::pool::{BackendInfo, BackendState, Client, ClientState, Pooler};
+use crate::wire::startup::Replication;
 
 /// Positions in PgBouncer's fixed buffers. Buffers here are borrowed and private to a task, so these are NULL.
 const BUFFER_COLUMNS: [&str; 7] =

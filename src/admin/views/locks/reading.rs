@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::text;
 use crate::backend::Endpoint;
-use crate::pool::Pool;
+use crate::pool::{Pool, internal_query};
 use crate::sql::{Key, Mode};
 use crate::wire::Report;
 
@@ -54,7 +54,7 @@ pub struct Reading {
 impl Reading {
     pub async fn take(pool: Arc<Pool>, endpoint: Option<Endpoint>) -> Result<Reading, Report> {
         let mut reading = Reading::default();
-        pool.internal_query(endpoint.as_ref(), QUERY, |row| _ = reading.add(row)).await?;
+        internal_query::run(&pool, endpoint.as_ref(), QUERY, |row| _ = reading.add(row)).await?;
         for queue in reading.entries.values_mut() {
             queue.sort_by_key(|entry| (!entry.is_held, Reverse(entry.waited)));
         }

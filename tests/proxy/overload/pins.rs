@@ -1,0 +1,244 @@
+//! However many clients pin, the rest are served.
+
+use rig::frontend::*;
+use rig::{Client, Cluster, Rig, eventually};
+
+use super::{clients, meanwhile, wait_for_waiting, waiting};
+use crate::setup;
+
+const CLAIM: &str = "create function claim(k bigint) returns bool language sql as 'select pg_try_advisory_lock(k)'";
+
+fn hundred_workers_finish(lock: &[&str]) {
+    let rig = setup().on(&Cluster::start()).sql(CLAIM).sql("create table done (n int)").start();
+    let mut pairs: Vec<_> = clients(&rig, 100).into_iter().zip(clients(&rig, 100)).enumerate().collect();
+    for (n, (guard, _)) in &mut pairs {
+        lock.iter().for_each(|sql| drop(guard.run(sql.replace("{n}", &n.to_string()))));
+    }
+    assert_eq!(rig.db.held().len(), 100);
+    for (n, (guard, work)) in &mut pairs {
+        work.run(format!("insert into done values ({n})"));
+        assert_eq!(guard.value(format!("select pg_advisory_unlock({n})")), "t");
+    }
+    assert_eq!((rig.db.value("select count(*) from done"), rig.db.locks()), ("100".into(), vec![]));
+}
+
+cases!(hundred_workers_finish {
+    workers_that_lock_directly_finish: &["select pg_try_advisory_lock({n})"];
+    workers_that_lock_in_a_function_finish: &["select claim({n})"];
+    workers_that_lock_in_a_transaction_finish: &["begin", "select pg_advisory_lock({n})", "commit"];
+});
+
+fn idle_state_stops_nobody(sql: &str) {
+    let rig = setup().pool_size(20).start();
+    let mut idlers = clients(&rig, 45);
+    idlers.iter_mut().for_each(|idler| drop(idler.run(sql)));
+    assert_eq!(rig.client().value("select 1"), "1");
+    assert_eq!(rig.client().value("select pg_try_advisory_lock(7)"), "t");
+}
+
+cases!(idle_state_stops_nobody {
+    temporary_tables_stop_nobody: "create temp table scratch ()";
+    listeners_stop_nobody: "listen jobs";
+});
+
+#[test]
+fn pollers_in_the_queue_take_no_room_from_blocked_writers() {
+    let rig = setup().pool_size(20).set("max_pinned_connections", 50).start();
+    let (mut holder, mut second, mut writers) = (rig.client(), rig.client(), clients(&rig, 25));
+    holder.run("select pg_advisory_lock(7)");
+    let poll = |poller: &mut Client| assert_eq!(poller.value("select pg_try_advisory_lock(7), pg_sleep(0.01)"), "f");
+    meanwhile(clients(&rig, 60), poll, || {
+        for writer in &mut writers {
+            writer.start("begin").start("select pg_advisory_xact_lock(7)").start("commit");
+        }
+        rig.wait_for_waiters(25);
+        second.run("select 'the work that the lock guards'");
+    });
+    holder.run("select pg_advisory_unlock(7)");
+    writers.iter_mut().for_each(|writer| (0..3).for_each(|_| drop(writer.reply().ok())));
+}
+
+/// Clients run `sql` one after the other until one is refused. Returns the others, and the refusal.
+fn pin_until_refused(rig: &Rig, sql: &str) -> (Vec<Client>, String) {
+    let mut pinned = Vec::new();
+    loop {
+        let mut client = rig.client();
+        let reply = client.query(sql.replace("{n}", &pinned.len().to_string()));
+        if reply.error().is_some() {
+            assert_eq!(client.value("select 1"), "1");
+            return (pinned, reply.fails("53300").text);
+        }
+        pinned.push(client);
+    }
+}
+
+fn last_quarter_stays_free(sql: &str, admitted: usize, has_room_for_locks: bool) {
+    needs_proxy!();
+    let rig = setup().sql(CLAIM).pool_size(4).set("max_pinned_connections", 4).set("query_wait_timeout", 1).start();
+    let (pinned, refusal) = pin_until_refused(&rig, sql);
+    assert_eq!(pinned.len(), admitted);
+    assert!(refusal.contains("max_pinned_connections (4)"), "{refusal}");
+    assert_eq!(rig.client().query("select pg_try_advisory_lock(-1)").error().is_none(), has_room_for_locks);
+    rig.client().run("select pg_advisory_unlock_all(); close all; unlisten *; reset all");
+}
+
+cases!(last_quarter_stays_free {
+    routines_that_lock_leave_a_quarter: "select claim({n})", 4 + 3, false;
+    temporary_tables_leave_a_quarter_and_room_for_locks: "create temp table scratch ()", 2 + 3, true;
+    unreadable_code_leaves_a_quarter_and_room_for_locks: "do $$ begin execute 'listen ' || 'jobs'; end $$", 3 + 3, true;
+});
+
+fn default_leaves_room_on_the_server(limit: &str, user: &str, cause: &str) {
+    needs_proxy!();
+    let cluster = Cluster::with_roles(&["max_connections = 40"]);
+    let rig = setup().on(&cluster).sql(limit).pool_size(4).set("query_wait_timeout", 1).start();
+    let mut holders = Vec::new();
+    let refusal = loop {
+        let mut client = rig.client_with(&[("user", user)]);
+        match client.query(format!("select pg_try_advisory_lock({})", holders.len())).error() {
+            Some(refusal) => break refusal,
+            None => holders.push(client),
+        }
+    };
+    assert!(refusal.text.contains("max_pinned_connections") && refusal.text.contains(cause), "{refusal:?}");
+    assert!(holders.len() >= 15, "only {} holders", holders.len());
+    assert_eq!(rig.client_with(&[("user", user)]).value("select 1"), "1");
+    Client::login(cluster.port(), &[("user", user), ("database", rig.db.name())]).expect("room for others");
+}
+
+cases!(default_leaves_room_on_the_server {
+    default_stays_within_max_connections: "select", "alice", "max_connections";
+    default_stays_within_the_roles_limit: "alter role alice connection limit 20", "alice", "role's CONNECTION LIMIT";
+    default_stays_within_the_databases_limit:
+        "do $$ begin execute format('alter database %I connection limit 22', current_database()); end $$",
+        "alice", "database's CONNECTION LIMIT";
+});
+
+#[test]
+fn room_that_others_give_up_is_found() {
+    needs_proxy!();
+    let cluster = Cluster::with_roles(&["max_connections = 20"]);
+    let rig = setup().on(&cluster).start();
+    let (others, mut crowd): (Vec<_>, _) = ((0..10).map(|_| rig.db.direct()).collect(), clients(&rig, 10));
+    for (n, client) in crowd.iter_mut().enumerate() {
+        client.start(format!("select pg_advisory_lock({n})"));
+    }
+    eventually("some hold and the rest wait", || {
+        let held = rig.db.held().len();
+        (3..8).contains(&held) && held + waiting(&mut rig.console()) == 10
+    });
+    drop(others);
+    crowd.iter_mut().for_each(|client| drop(client.reply().ok()));
+}
+
+/// A pool of one whose budget is full, its holder, and a client with a write in an open transaction.
+fn in_mid_transaction(query_wait_timeout: usize) -> (Rig, Client, Client) {
+    let setup = setup().sql("create table t ()").pool_size(1).set("max_pinned_connections", 1);
+    let rig = setup.set("query_wait_timeout", query_wait_timeout).start();
+    let (mut holder, mut client) = (rig.client(), rig.client());
+    holder.run("select pg_advisory_lock(1)");
+    client.run("begin; insert into t default values");
+    (rig, holder, client)
+}
+
+const LOCK: &str = "select pg_advisory_lock(2)";
+
+#[test]
+fn lock_in_a_transaction_waits_for_a_permit() {
+    needs_proxy!();
+    let (rig, mut holder, mut client) = in_mid_transaction(0);
+    client.start(LOCK);
+    wait_for_waiting(&mut rig.console(), 1);
+    assert_eq!(rig.db.held(), ["1"]);
+    holder.run("select pg_advisory_unlock(1)");
+    client.reply().ok();
+    client.run("commit");
+    assert_eq!((rig.db.held(), rig.db.value("select count(*) from t")), (vec!["2".into()], "1".into()));
+}
+
+fn refused_wait_fails_the_transaction(
+    request: Vec<u8>,
+    timeout: usize,
+    end: fn(&Rig, &Client) -> Option<Client>,
+    code: &str,
+) {
+    needs_proxy!();
+    let (rig, _holder, mut client) = in_mid_transaction(timeout);
+    client.send(&[request]);
+    let other = end(&rig, &client);
+    let reply = client.reply();
+    assert_eq!(reply.status(), Some('E'));
+    assert!(reply.fails(code).text.contains(if code == "53300" { "max_pinned_connections" } else { "user request" }));
+    assert_eq!(client.run("commit").tags(), ["ROLLBACK"]);
+    assert_eq!((rig.db.held(), rig.db.value("select count(*) from t")), (vec!["1".into()], "0".into()));
+    other.into_iter().for_each(|mut other| drop(other.reply().ok()));
+}
+
+cases!(refused_wait_fails_the_transaction {
+    simple_wait_in_a_transaction_times_out: query(LOCK), 1, |_, _| None, "53300";
+    extended_wait_in_a_transaction_times_out: [unnamed(LOCK, &[]), sync()].concat(), 1, |_, _| None, "53300";
+    wait_in_a_transaction_can_be_cancelled: query(LOCK), 0, |rig, client| {
+        wait_for_waiting(&mut rig.console(), 1);
+        client.cancel();
+        None
+    }, "57014";
+    wait_in_a_transaction_gives_the_last_backend_up: query(LOCK), 0, |rig, _| {
+        let mut other = rig.client();
+        other.start("select 1");
+        Some(other)
+    }, "53300";
+});
+
+/// A pool of one whose budget is full, and its holder.
+fn full_budget(query_wait_timeout: usize) -> (Rig, Client) {
+    let (rig, holder, mut client) = in_mid_transaction(query_wait_timeout);
+    client.run("rollback");
+    (rig, holder)
+}
+
+const BEGIN: &str = "begin isolation level serializable read only";
+const CHECK: &str = "select pg_advisory_xact_lock(1), current_setting('transaction_isolation'),
+    current_setting('transaction_read_only'), current_setting('work_mem')";
+
+fn transaction_that_has_only_begun_waits_without_a_backend(begin: fn(&mut Client), request: Vec<u8>) {
+    needs_proxy!();
+    let (rig, mut holder) = full_budget(0);
+    let mut writers = clients(&rig, 5);
+    for (count, writer) in writers.iter_mut().enumerate() {
+        writer.run("set work_mem = '9MB'");
+        begin(writer);
+        writer.send(std::slice::from_ref(&request));
+        wait_for_waiting(&mut rig.console(), count + 1);
+    }
+    rig.client().run("select 'the work that the lock guards'");
+    holder.run("select pg_advisory_unlock(1)");
+    for writer in &mut writers {
+        let reply = std::iter::repeat_with(|| writer.reply().ok()).find(|reply| !reply.rows().is_empty()).unwrap();
+        assert_eq!(
+            (reply.status(), &reply.rows()[0][1..]),
+            (Some('T'), &["serializable", "on", "9MB"].map(String::from)[..])
+        );
+        assert_eq!(rig.db.held(), ["1"]);
+        assert_eq!(writer.run("commit").tags(), ["COMMIT"]);
+    }
+}
+
+cases!(transaction_that_has_only_begun_waits_without_a_backend {
+    simple_begin_is_put_off: |client| drop(client.run(BEGIN)), query(CHECK);
+    extended_begin_is_put_off: |client| drop(client.execute(BEGIN, &[])), [unnamed(CHECK, &[]), sync()].concat();
+    pipelined_begin_is_put_off: |_| {}, [query(BEGIN), query(CHECK)].concat();
+    begin_in_the_same_batch_is_put_off: |_| {}, [unnamed(BEGIN, &[]), unnamed(CHECK, &[]), sync()].concat();
+});
+
+#[test]
+fn transaction_that_was_put_off_fails_when_its_wait_does() {
+    needs_proxy!();
+    let (rig, _holder) = full_budget(1);
+    let mut client = rig.client();
+    client.run("start transaction");
+    let reply = client.query(LOCK);
+    assert_eq!(reply.status(), Some('E'));
+    assert!(reply.fails("53300").text.contains("max_pinned_connections"));
+    client.query("insert into t default values").fails("25P02");
+    assert_eq!(client.run("commit").tags(), ["ROLLBACK"]);
+}

@@ -1,0 +1,109 @@
+//! A client waits only for what is really in its way, and under one deadline.
+
+use rig::{Client, Cluster, Database, eventually, eventually_eq};
+
+use super::{clients, login, meanwhile, wait_for_waiting, with_aliases};
+use crate::catalog_changes::{detection, settle};
+use crate::setup;
+
+const LOCK: &str = "select pg_advisory_lock(7)";
+
+#[test]
+fn snapshot_is_believed_again_while_the_queue_stays_long() {
+    needs_proxy!();
+    let rig = setup().sql("create table t ()").start();
+    settle(&rig, &mut rig.client());
+    let mut obstacle = rig.db.direct();
+    meanwhile(
+        clients(&rig, 60),
+        |client| drop(client.run("select count(*), pg_sleep(0.02) from t")),
+        || {
+            obstacle.run("begin; lock table t");
+            rig.proxy().wait_for_log("probing every transaction, because the catalog has not been checked");
+            obstacle.run("commit");
+            eventually_eq("probing", "as needed", || detection(&rig)["probing"].clone());
+            rig.proxy().wait_for_log("probing only as needed again");
+        },
+    );
+}
+
+fn free_lock_is_not_parked_behind(stop: fn(&rig::Proxy) -> Option<Client>) {
+    needs_proxy!();
+    let db = Database::create(Cluster::shared());
+    let proxy = with_aliases(&db, &["one", "two"], "default_pool_size = 1");
+    let mut stuck = login(&proxy, "alice", "one");
+    let _busy = stop(&proxy);
+    stuck.start(LOCK);
+    wait_for_waiting(&mut proxy.console(), 1);
+    let mut free = login(&proxy, "bob", "two");
+    free.run(LOCK);
+    assert_eq!(db.held(), ["7"]);
+}
+
+fn fill_alices_pool(proxy: &rig::Proxy) -> Option<Client> {
+    let mut busy = login(proxy, "alice", "one");
+    busy.run("begin");
+    Some(busy)
+}
+
+cases!(free_lock_is_not_parked_behind {
+    call_that_waits_for_a_full_pool_parks_nobody: fill_alices_pool;
+    call_that_waits_for_a_paused_alias_parks_nobody: |proxy| {
+        proxy.console().0.run("pause one");
+        None
+    };
+});
+
+#[test]
+fn next_in_line_that_finds_its_pool_full_lets_the_others_try() {
+    needs_proxy!();
+    let db = Database::create(Cluster::shared());
+    let proxy = with_aliases(&db, &["one", "two"], "default_pool_size = 1");
+    let (mut holder, mut stuck) = (db.direct(), login(&proxy, "alice", "one"));
+    let [mut leader, mut last] = [(); 2].map(|()| login(&proxy, "bob", "two"));
+    let _busy = fill_alices_pool(&proxy);
+    holder.run(LOCK);
+    for (count, client) in [&mut leader, &mut stuck, &mut last].into_iter().enumerate() {
+        client.start(LOCK);
+        eventually_eq("rows", count + 2, || proxy.console().show("LOCKS").len());
+    }
+    drop(holder);
+    leader.reply().ok();
+    leader.close();
+    last.reply().ok();
+}
+
+#[test]
+fn identical_calls_share_no_deadline() {
+    needs_proxy!();
+    let rig = setup().pool_size(1).set("query_wait_timeout", 1).start();
+    let (mut waiters, _blocker) = (clients(&rig, 4), rig.stranger());
+    waiters.iter_mut().for_each(|waiter| _ = waiter.start(LOCK));
+    // A parked client is not counted here, and its deadline would not be running.
+    wait_for_waiting(&mut rig.console(), 4);
+    for waiter in &mut waiters {
+        assert!(waiter.reply().fails("53300").text.contains("pool_size is 1"));
+    }
+}
+
+#[test]
+fn raising_the_budget_wakes_those_who_wait() {
+    needs_proxy!();
+    let rig = setup().set("max_pinned_connections", 1).start();
+    let mut crowd = clients(&rig, 6);
+    for (n, client) in crowd.iter_mut().enumerate() {
+        client.start(format!("select pg_try_advisory_lock({n})"));
+    }
+    eventually("one holds", || rig.db.held().len() == 1);
+    wait_for_waiting(&mut rig.console(), 5);
+    rig.console().0.run("set max_pinned_connections = 'auto'");
+    crowd.iter_mut().for_each(|client| assert_eq!(client.reply().value(), "t"));
+}
+
+#[test]
+fn wait_for_a_shared_cap_names_it() {
+    needs_proxy!();
+    let rig = setup().set("max_db_connections", 1).set("query_wait_timeout", 1).start();
+    let (mut late, _blocker) = (rig.client(), rig.stranger());
+    assert!(late.query("select 1").fails("53300").text.contains("max_db_connections"));
+}
