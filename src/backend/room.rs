@@ -14,7 +14,8 @@ const QUERY: &str = "\
     WHERE datid IS NOT NULL AND usesysid IS NOT NULL AND coalesce(backend_type, 'client backend') = 'client backend'; \
     SELECT kind, id, size, (SELECT count(*) FROM pg_stat_get_activity(NULL) \
         WHERE id = CASE kind WHEN 'd' THEN datid ELSE usesysid END AND usesysid IS NOT NULL) \
-    FROM pg_roles r, pg_database d, LATERAL (VALUES ('d', d.oid, datconnlimit), ('r', r.oid, rolconnlimit)) l (kind, id, size) \
+    FROM pg_roles r, pg_database d, \
+        LATERAL (VALUES ('d', d.oid, datconnlimit), ('r', r.oid, rolconnlimit)) l (kind, id, size) \
     WHERE rolname = session_user AND datname = current_database() AND NOT rolsuper AND size >= 0";
 
 #[derive(Debug, Default)]

@@ -27,13 +27,17 @@ pub struct CapLines {
 impl CapLines {
     pub fn join(&mut self, pool: PoolId, hold: Hold) {
         self.lines.entry(hold.cap.index()).or_default().insert((hold.since, pool));
-        hold.kept.iter().for_each(|cap| *self.kept.entry(cap.index()).or_default() += 1);
+        for cap in &hold.kept {
+            *self.kept.entry(cap.index()).or_default() += 1;
+        }
         self.holds.insert(pool, hold);
     }
 
     pub fn leave(&mut self, pool: PoolId) {
         let Some(hold) = self.holds.remove(&pool) else { return };
-        hold.kept.iter().for_each(|cap| *self.kept.entry(cap.index()).or_default() -= 1);
+        for cap in &hold.kept {
+            *self.kept.entry(cap.index()).or_default() -= 1;
+        }
         self.lines.entry(hold.cap.index()).or_default().remove(&(hold.since, pool));
     }
 

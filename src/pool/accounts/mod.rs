@@ -35,7 +35,8 @@ use crate::wire::{Report, sqlstate};
 const TURN: Duration = Duration::from_millis(50);
 /// A pin permit is kept for this long for a waiter that has been called to it.
 const RESERVATION: Duration = Duration::from_millis(100);
-/// A pool that only pins and their waiters have is jammed once no permit has come free, and a client has waited, for this long.
+/// A pool that only pins and their waiters have is jammed once no permit has come free, and a client has
+/// waited, for this long.
 const JAM: Duration = Duration::from_millis(500);
 
 /// An idle backend, as far as the accounts know it.
@@ -415,7 +416,9 @@ impl<B: Backend> Accounts<B> {
         if !self.cap_lines.is_empty() {
             let mut caps = self.ledger.caps(pool).to_vec();
             caps.sort_by_key(|cap| self.cap_lines.next(cap, Bound::Unbounded));
-            caps.iter().for_each(|cap| self.serve_cap_line(cap, now));
+            for cap in &caps {
+                self.serve_cap_line(cap, now);
+            }
         }
         self.serve_pool(pool, now);
         if let Some(cap) = self.cap_lines.hold(pool).map(|hold| hold.cap.clone()) {
@@ -454,7 +457,9 @@ impl<B: Backend> Accounts<B> {
             self.ledger.update(entry, |entry| entry.stage = Stage::Reserved(now + RESERVATION));
             self.reserved.insert(entry);
             self.account(self.ledger.entry(entry).pool).last_call = now;
-            self.pin_line.leave(entry).inspect(|recipient| recipient.call());
+            if let Some(recipient) = self.pin_line.leave(entry) {
+                recipient.call();
+            }
         }
     }
 
@@ -484,7 +489,9 @@ impl<B: Backend> Accounts<B> {
                 self.serve_pool(pool, now);
             } else if self.ledger.cap_tally(&database)[Count::Closing] == 0 {
                 let with_spare = self.ledger.pools_under(&database).find(|pool| !self.pools[pool].spares.is_empty());
-                with_spare.inspect(|&pool| _ = self.close_idle(pool, "its place is needed for a pin"));
+                if let Some(pool) = with_spare {
+                    self.close_idle(pool, "its place is needed for a pin");
+                }
             }
         }
     }
@@ -497,8 +504,9 @@ impl<B: Backend> Accounts<B> {
         let message =
             format!("{}, and others need this transaction's backend", self.shortage(class.pool, Some(class.kind)));
         self.ledger.update(entry, |entry| entry.stage = Stage::Queued);
-        let error = Report::error(sqlstate::TOO_MANY_CONNECTIONS, message);
-        self.pin_line.leave(entry).inspect(|recipient| recipient.deliver(Err(error)));
+        if let Some(recipient) = self.pin_line.leave(entry) {
+            recipient.deliver(Err(Report::error(sqlstate::TOO_MANY_CONNECTIONS, message)));
+        }
     }
 }
 
@@ -590,37 +598,29 @@ impl<B: Backend> Accounts<B> {
                 promised.swap_remove(promise);
                 continue;
             }
-            let is_jammed = self.ledger.pool_tally(pool).is_jammed();
-            let (dialing, has_room) = (&self.pools[&pool].dialing, self.has_room(pool));
-            // After a full server's refusal, its cap does the pacing.
-            let is_paced =
-                dialing.outage().is_some_and(ConnectError::is_server_full) && self.server_caps(pool).next().is_some();
-            let may_open = has_room && dialing.may_open(if is_paced { Moment::NEVER } else { now });
-            let is_desperate = dialing.may_open(now) && is_jammed && now >= need.since + JAM * 2;
-            if has_room && let Some(cap) = self.full_cap(pool, is_desperate) {
-                // Under two full caps, it would otherwise lose its turn at each while it waited for the other.
-                let is_starving = is_jammed && now >= need.since + JAM;
-                let kept = self
-                    .ledger
-                    .caps(pool)
-                    .iter()
-                    .take_while(|earlier| is_starving && **earlier != cap)
-                    .cloned()
-                    .collect();
-                self.cap_lines.join(pool, Hold { cap, since: need.since, kept });
-                lanes.set_full(true);
-                if closing == 0 {
-                    self.evict_unsuited(pool);
+            let is_starving = self.ledger.pool_tally(pool).is_jammed() && now >= need.since + JAM;
+            if self.has_room(pool) {
+                let is_desperate =
+                    is_starving && now >= need.since + JAM * 2 && self.pools[&pool].dialing.may_open(now);
+                if let Some(cap) = self.full_cap(pool, is_desperate) {
+                    self.wait_under(cap, pool, need.since, is_starving);
+                    if closing == 0 {
+                        self.evict_unsuited(pool);
+                    }
+                    break;
                 }
-                break;
-            } else if may_open {
-                self.open(pool, need.profile);
-            } else if !has_room && closing > 0 {
-                closing -= 1;
-            } else if has_room || !self.evict_unsuited(pool) {
-                if need.is_internal {
+                if self.may_dial(pool, now) {
+                    self.open(pool, need.profile);
                     continue;
-                } else if is_jammed && now >= need.since + JAM {
+                }
+            } else if closing > 0 {
+                closing -= 1;
+                continue;
+            } else if self.evict_unsuited(pool) {
+                continue;
+            }
+            if !need.is_internal {
+                if is_starving {
                     self.break_jam(|_, stalled| stalled == pool, now);
                 }
                 break;
@@ -630,6 +630,22 @@ impl<B: Backend> Accounts<B> {
             lanes.match_up(0, Duration::MAX);
         }
         self.fail_if_hopeless(pool, false, now);
+    }
+
+    fn may_dial(&self, pool: PoolId, now: Moment) -> bool {
+        let dialing = &self.pools[&pool].dialing;
+        // After a full server's refusal, its cap does the pacing.
+        let is_paced =
+            dialing.outage().is_some_and(ConnectError::is_server_full) && self.server_caps(pool).next().is_some();
+        dialing.may_open(if is_paced { Moment::NEVER } else { now })
+    }
+
+    fn wait_under(&mut self, cap: CapId, pool: PoolId, since: Moment, is_starving: bool) {
+        // Under two full caps, it would otherwise lose its turn at each while it waited for the other.
+        let earlier = self.ledger.caps(pool).iter().take_while(|earlier| is_starving && **earlier != cap);
+        let kept = earlier.cloned().collect();
+        self.cap_lines.join(pool, Hold { cap, since, kept });
+        self.pools[&pool].lanes.set_full(true);
     }
 
     /// Whatever is still idle while a waiter has its turn is faulty, or of another profile.

@@ -1,4 +1,5 @@
-//! A client that has a backend: the bytes between them, what the accounts and operators are told, and when it goes back.
+//! A client that has a backend: the bytes between them, what the accounts and operators are told, and
+//! when it goes back.
 
 use std::sync::atomic::Ordering;
 use std::task::Poll;
@@ -220,7 +221,8 @@ impl Attached {
         Ok(run)
     }
 
-    /// Call this after the state machine has run, and before its bytes are written. Says whether the backend can go back.
+    /// Call this after the state machine has run, and before its bytes are written.
+    /// Says whether the backend can go back.
     pub fn settle(&mut self, front: &mut Frontend, step: &mut Step<'_, '_>) -> bool {
         if self.is_stalled()
             && session::postpone(front.session(None, step.now).0, &mut self.lease.backend.link, step.actions)

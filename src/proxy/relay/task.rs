@@ -16,7 +16,11 @@ pub(super) struct Scratch {
 }
 
 thread_local! {
-    static SCRATCH: RefCell<Scratch> = RefCell::new(Scratch { input: vec![0; READ_LEN].into(), actions: Actions::default(), splicer: Splicer::default() });
+    static SCRATCH: RefCell<Scratch> = RefCell::new(Scratch {
+        input: vec![0; READ_LEN].into(),
+        actions: Actions::default(),
+        splicer: Splicer::default(),
+    });
 }
 
 pub struct Task {
