@@ -47,7 +47,9 @@ fn start(cli: &Cli) -> Result<()> {
     let settings = setup.settings();
     logging.apply(settings)?;
     let _pidfile = settings.pidfile.as_deref().map(Pidfile::create).transpose()?;
-    setup.config.no_effect_keys().for_each(logging::note_no_effect);
+    for key in setup.config.no_effect_keys() {
+        logging::note_no_effect(key);
+    }
     if let Some(limit) = descriptors.filter(|&limit| limit < settings.max_client_conn as u64) {
         tracing::warn!("the limit of {limit} open files is below max_client_conn, and will be reached first");
     }
@@ -68,7 +70,9 @@ async fn serve(setup: Setup, source: Source, logging: Logging, detached: Option<
     let pooler = Pooler::start(setup, Threads::start(&config.settings)?);
     let proxy = Proxy::start(pooler, listeners, source, logging, admin::serve_console);
     admin::start(&proxy).await?;
-    proxy.listeners.iter().for_each(|listener| tracing::info!("listening on {}", listener.address));
+    for listener in &proxy.listeners {
+        tracing::info!("listening on {}", listener.address);
+    }
     if let Some(url) = config.application_url() {
         logging::print(&format!("Give your application this URL, with the same password: {url}"));
     }

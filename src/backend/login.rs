@@ -59,7 +59,9 @@ pub async fn finish(mut connection: Connection, target: &Target, endpoint: &Endp
         let Frame { tag, body } = next(&mut connection).await?;
         match tag {
             reply::PARAMETER_STATUS => {
-                reply::parameter(&body).into_iter().for_each(|(name, value)| link.note_parameter(name, value))
+                if let Some((name, value)) = reply::parameter(&body) {
+                    link.note_parameter(name, value);
+                }
             }
             reply::BACKEND_KEY => key = Bytes::copy_from_slice(&body),
             reply::READY => break,

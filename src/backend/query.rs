@@ -76,7 +76,9 @@ impl Backend {
             match tag {
                 reply::DATA_ROW => on_row(&reply::texts(&body)),
                 reply::PARAMETER_STATUS => {
-                    reply::parameter(&body).into_iter().for_each(|(name, value)| self.link.note_parameter(name, value))
+                    if let Some((name, value)) = reply::parameter(&body) {
+                        self.link.note_parameter(name, value);
+                    }
                 }
                 reply::ERROR if reply::is_fatal(&body) => return Err(CodecError::from(Report::decode(&body)).into()),
                 reply::ERROR => result = Err(QueryError::Failed(Report::decode(&body))),

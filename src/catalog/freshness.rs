@@ -116,7 +116,9 @@ impl Catalog {
         self.update(|state| {
             self.trusted.store(0, Ordering::SeqCst);
             snapshot.version = LAST_VERSION.fetch_add(1, Ordering::Relaxed) + 1;
-            snapshot.nameless.settings.iter().for_each(|name| self.note_custom_setting(name));
+            for name in &snapshot.nameless.settings {
+                self.note_custom_setting(name);
+            }
             self.has_nameless.store(!snapshot.nameless.always.is_empty(), Ordering::SeqCst);
             self.snapshot.store(Arc::new(snapshot));
             (state.changes_read, state.expired, state.failure) = (Some(reading.0), false, None);

@@ -120,7 +120,9 @@ impl Client {
         let mut mail = self.presence.mail.lock();
         put(&mut mail);
         self.presence.has_mail.store(true, Ordering::Release);
-        mail.waker.as_ref().inspect(|waker| waker.wake_by_ref());
+        if let Some(waker) = &mail.waker {
+            waker.wake_by_ref();
+        }
     }
 
     pub fn order(&self, order: Order) {

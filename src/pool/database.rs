@@ -158,7 +158,9 @@ impl Database {
             stop != Admission::Open && self.backends().iter().any(|info| info.pins().contains(Pins::LOCK));
         let admission = if has_holders { Admission::Draining } else { stop };
         if self.admission.swap(admission as u8, Ordering::SeqCst) != admission as u8 {
-            self.pools().iter().for_each(|pool| pool.apply_rules());
+            for pool in &self.pools() {
+                pool.apply_rules();
+            }
         }
     }
 
@@ -221,7 +223,9 @@ impl Database {
     /// Notes which pools have clients, and forgets those that have had none for `life`.
     pub(super) fn prune(&self, life: Duration, is_automatic: bool, now: Moment) {
         let mut tenants = self.tenants.lock();
-        tenants.plans.values().filter(|plan| Arc::strong_count(plan) > 1).for_each(|plan| plan.pool.used.set(now));
+        for plan in tenants.plans.values().filter(|plan| Arc::strong_count(plan) > 1) {
+            plan.pool.used.set(now);
+        }
         let is_strangers = is_automatic && self.totals()[stats::Count::Logins] == 0;
         let is_stale = |pool: &Pool| {
             let config = pool.config();

@@ -31,7 +31,9 @@ pub struct Greeting {
 impl Greeting {
     pub fn new(origin: Origin, profile: StartupProfile) -> Arc<Greeting> {
         let mut messages = BytesMut::new();
-        origin.parameters.iter().for_each(|(name, value)| reply::put_parameter(&mut messages, name, value));
+        for (name, value) in origin.parameters.iter() {
+            reply::put_parameter(&mut messages, name, value);
+        }
         Arc::new(Greeting { origin: Arc::new(origin), profile, messages })
     }
 }
@@ -55,7 +57,9 @@ fn assume<'a>(origin: &'a Origin, settings: impl Iterator<Item = (&'a [u8], &'a 
         let reported = origin.parameters.iter().find(|(reported, _)| reported.eq_ignore_ascii_case(name));
         if reported.is_none_or(|(_, default)| default != value) {
             assumed.settings = assumed.settings.with(name, value);
-            reported.inspect(|(name, _)| assumed.parameters = assumed.parameters.with(name, value));
+            if let Some((name, _)) = reported {
+                assumed.parameters = assumed.parameters.with(name, value);
+            }
         }
     }
     Origin::new(assumed.settings, assumed.parameters)

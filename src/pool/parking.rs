@@ -58,7 +58,9 @@ impl Turn {
     /// A leader that cannot get to the server lets all the others try.
     pub fn step_aside(&self) {
         if let Some((_, line)) = self.parking.0.remove_if(&self.call, |_, line| line.leader == self.client.id) {
-            line.parked.values().for_each(|client| client.order(Order::Retry));
+            for client in line.parked.values() {
+                client.order(Order::Retry);
+            }
         }
     }
 }

@@ -263,7 +263,9 @@ impl Pool {
 
     /// Each backend is closed as soon as no client needs it.
     pub fn retire_all(&self, reason: &'static str) {
-        self.backends().iter().for_each(|info| info.retire(reason));
+        for info in &self.backends() {
+            info.retire(reason);
+        }
         for clean in self.extract(|clean| clean.info.retirement().is_some()) {
             clean.into_lease().close(reason);
         }

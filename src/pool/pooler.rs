@@ -129,10 +129,9 @@ impl Pooler {
     pub fn configure(self: &Arc<Self>, setup: Arc<Setup>) {
         self.setup.store(setup.clone());
         self.statement_memory.set_limit(setup.settings().max_prepared_memory);
-        self.databases()
-            .iter()
-            .filter(|database| database.name != CONSOLE)
-            .for_each(|database| database.configure(&setup));
+        for database in self.databases().iter().filter(|database| database.name != CONSOLE) {
+            database.configure(&setup);
+        }
         for name in setup.config.databases.keys().filter(|name| *name != FALLBACK_DATABASE) {
             self.database(name);
         }
@@ -288,7 +287,9 @@ impl Pooler {
     }
 
     pub fn refresh_clients(&self) {
-        self.clients().iter().for_each(|client| client.order(Order::Refresh));
+        for client in &self.clients() {
+            client.order(Order::Refresh);
+        }
     }
 
     pub fn shutdown(&self) -> Option<Shutdown> {
@@ -317,6 +318,8 @@ impl Pooler {
 
     /// Brings each database's admission up to date. Call this after a pause or a resume.
     pub fn review(&self) {
-        self.databases().iter().for_each(|database| database.admit(self.stop_for(database)));
+        for database in &self.databases() {
+            database.admit(self.stop_for(database));
+        }
     }
 }

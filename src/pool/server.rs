@@ -73,7 +73,9 @@ impl Server {
                 readings.push((caps.entry(key).or_insert_with(|| accounts.add_cap(limit)).clone(), limit, in_use));
             }
             accounts.locate(entry, pool.caps_with(readings.iter().map(|(cap, ..)| cap.clone()).collect()));
-            readings.into_iter().for_each(|(cap, limit, in_use)| accounts.note_reading(&cap, limit, in_use));
+            for (cap, limit, in_use) in readings {
+                accounts.note_reading(&cap, limit, in_use);
+            }
         });
         drop(caps);
         Ok(server)

@@ -35,11 +35,12 @@ impl Proxy {
         daemon::notify(State::Reloading);
         let result = self.configure(|running| {
             let (config, kept) = self.source.reload(running)?;
-            kept.iter().for_each(|key| tracing::warn!("{key} has changed, and takes effect only after a restart"));
-            config
-                .no_effect_keys()
-                .filter(|key| running.no_effect_keys().all(|known| known != *key))
-                .for_each(crate::logging::note_no_effect);
+            for key in &kept {
+                tracing::warn!("{key} has changed, and takes effect only after a restart");
+            }
+            for key in config.no_effect_keys().filter(|key| running.no_effect_keys().all(|known| known != *key)) {
+                crate::logging::note_no_effect(key);
+            }
             Ok(config)
         });
         daemon::notify(State::Ready);
@@ -157,16 +158,17 @@ impl Proxy {
 
     /// For all, it also ends the pauses of single databases.
     pub fn resume(&self, database: Option<&Arc<Database>>) {
-        self.scope(database).iter().for_each(|database| database.is_paused.store(false, Ordering::Relaxed));
+        for database in &self.scope(database) {
+            database.is_paused.store(false, Ordering::Relaxed);
+        }
         self.set_paused(database, false);
     }
 
     /// Each backend is closed once no client needs it.
     pub fn reconnect(&self, database: Option<&Arc<Database>>) {
-        self.scope(database)
-            .iter()
-            .flat_map(|database| database.pools())
-            .for_each(|pool| pool.retire_all("database configuration changed"));
+        for pool in self.scope(database).iter().flat_map(|database| database.pools()) {
+            pool.retire_all("database configuration changed");
+        }
         self.pooler.refresh_clients();
         self.log_pinned("RECONNECT", &self.backends(database), |_| true);
     }
@@ -179,18 +181,24 @@ impl Proxy {
 
     /// Gives every client a FATAL and closes every backend. New clients wait for a resume.
     pub async fn kill(&self, database: Option<&Arc<Database>>) {
-        self.scope(database).iter().for_each(|database| self.set_paused(Some(database), true));
+        for database in &self.scope(database) {
+            self.set_paused(Some(database), true);
+        }
         self.end_clients(database, "the database was killed by an administrator").await;
     }
 
     async fn end_clients(&self, database: Option<&Arc<Database>>, reason: &'static str) {
         let scope = self.scope(database);
-        scope.iter().flat_map(|database| database.pools()).for_each(|pool| pool.retire_all(reason));
+        for pool in scope.iter().flat_map(|database| database.pools()) {
+            pool.retire_all(reason);
+        }
         let mut clients = self.pooler.clients();
         clients.retain(|client| {
             database.map_or(client.database.name != CONSOLE, |database| Arc::ptr_eq(&client.database, database))
         });
-        clients.iter().for_each(|client| client.kill(Report::fatal(sqlstate::ADMIN_SHUTDOWN, reason)));
+        for client in &clients {
+            client.kill(Report::fatal(sqlstate::ADMIN_SHUTDOWN, reason));
+        }
         let is_done = || {
             !self.has_backends(database) && clients.iter().all(|client| self.pooler.client_by_key(client.key).is_none())
         };
@@ -208,7 +216,9 @@ impl Proxy {
         );
         daemon::notify(State::Stopping);
         self.stopping.cancel();
-        self.listeners.iter().filter(|listener| listener.address.ip().is_some()).for_each(|listener| listener.close());
+        for listener in self.listeners.iter().filter(|listener| listener.address.ip().is_some()) {
+            listener.close();
+        }
         self.pooler.shut_down(how);
     }
 
@@ -223,6 +233,8 @@ impl Proxy {
         self.wait("the shutdown", None, |_| true, is_done).await;
         self.pooler.shut_down(Shutdown::Immediate);
         self.end_clients(None, "database removed: server shutting down").await;
-        self.listeners.iter().for_each(|listener| listener.close());
+        for listener in &self.listeners {
+            listener.close();
+        }
     }
 }

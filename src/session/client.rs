@@ -122,7 +122,9 @@ impl Session {
     #[inline]
     pub(super) fn tell(&mut self, parameters: &Vars, to_client: &mut BytesMut) {
         if self.told != *parameters {
-            parameters.changes_from(&self.told).for_each(|(name, value)| reply::put_parameter(to_client, name, value));
+            for (name, value) in parameters.changes_from(&self.told) {
+                reply::put_parameter(to_client, name, value);
+            }
             self.was_told(parameters.clone());
         }
     }

@@ -42,7 +42,9 @@ impl Link {
     #[cold]
     pub(super) fn stop_counting_portals(&mut self) {
         let mut bound = std::mem::take(&mut self.bound);
-        bound.iter_mut().for_each(|bound| bound.task.stop_counting(self));
+        for bound in &mut bound {
+            bound.task.stop_counting(self);
+        }
         self.bound = bound;
     }
 }

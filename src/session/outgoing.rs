@@ -68,7 +68,9 @@ impl Outgoing<'_> {
         self.parse(name, sql.as_bytes(), NO_TYPES, audience, Purpose::None);
         request::put_bind_in(self.out.buffer(), name, name, Format::Binary, parameters);
         request::put_execute(self.out.buffer(), name);
-        (0..2).for_each(|_| self.link.flow.push(Kind::Extended, audience, Purpose::None));
+        for _ in 0..2 {
+            self.link.flow.push(Kind::Extended, audience, Purpose::None);
+        }
         self.target(CLOSE, PORTAL, name, audience, Purpose::None);
         self.evict(name.into(), audience);
     }

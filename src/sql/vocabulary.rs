@@ -177,10 +177,14 @@ impl Default for Vocabulary {
             shadows_locks: false,
         };
         for (keyword, words) in KEYWORDS {
-            words.split(' ').for_each(|word| vocabulary.entry(word.as_bytes()).keyword = keyword);
+            for word in words.split(' ') {
+                vocabulary.entry(word.as_bytes()).keyword = keyword;
+            }
         }
         for (effects, names) in BUILTINS {
-            names.split(' ').for_each(|name| vocabulary.watch(name.as_bytes(), &Watch::always(effects)));
+            for name in names.split(' ') {
+                vocabulary.watch(name.as_bytes(), &Watch::always(effects));
+            }
         }
         for (name, function) in Function::ALL {
             vocabulary.entry(name.as_bytes()).builtin = Builtin::Lock(function);

@@ -60,7 +60,9 @@ impl Batch {
             return false;
         }
         let start = self.bytes.len();
-        parts.iter().for_each(|part| self.bytes.extend_from_slice(part));
+        for part in &parts {
+            self.bytes.extend_from_slice(part);
+        }
         self.writes.push(Write { fd, unsent: start..self.bytes.len(), has_outcome: false });
         true
     }

@@ -62,7 +62,9 @@ impl Local {
             source.is_in_batch = false;
             if !unsent.is_empty() {
                 source.unsent = Some(Box::new(unsent.into()));
-                source.waker.as_ref().inspect(|waker| waker.wake_by_ref());
+                if let Some(waker) = &source.waker {
+                    waker.wake_by_ref();
+                }
             }
         });
     }
@@ -106,7 +108,9 @@ impl Worker {
             visitors.push(runnable);
             let is_first = visitors.len() == 1;
             drop(visitors);
-            is_first.then(|| rustix::io::write(&self.doorbell, &1u64.to_ne_bytes()));
+            if is_first {
+                _ = rustix::io::write(&self.doorbell, &1u64.to_ne_bytes());
+            }
         } else if info.woken_while_running {
             LOCAL.with(|local| local.yielded.borrow_mut().push(runnable));
         } else {
@@ -117,7 +121,9 @@ impl Worker {
     pub(super) fn run(&self, batches: bool) {
         let mut events = Vec::with_capacity(EVENTS_AT_ONCE);
         LOCAL.with(|local| {
-            batches.then(|| local.batch.replace(Batch::new()));
+            if batches {
+                local.batch.replace(Batch::new());
+            }
             loop {
                 if !local.batch.borrow().is_empty() {
                     local.send_batch();
@@ -135,7 +141,9 @@ impl Worker {
                     } else if let Some(source) = local.sources.borrow_mut().get_mut(data.u64() as usize) {
                         source.has_ended |= flags.intersects(ENDED);
                         source.is_readable |= flags.intersects(EventFlags::IN | ENDED);
-                        source.waker.as_ref().inspect(|waker| waker.wake_by_ref());
+                        if let Some(waker) = &source.waker {
+                            waker.wake_by_ref();
+                        }
                     }
                 }
                 if has_work {

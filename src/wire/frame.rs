@@ -46,7 +46,9 @@ fn bad_length(tag: u8, declared: i32) -> Report {
 /// Appends a message whose body is `parts`, joined.
 pub fn put_frame(out: &mut BytesMut, tag: u8, parts: &[&[u8]]) {
     Header { tag, len: HEADER_LEN + parts.iter().map(|part| part.len()).sum::<usize>() }.put(out);
-    parts.iter().for_each(|part| out.put_slice(part));
+    for part in parts {
+        out.put_slice(part);
+    }
 }
 
 /// Appends a `pgwire` message, or nothing if it is past the protocol's size limit.

@@ -20,7 +20,9 @@ pub async fn run(proxy: &Proxy, action: &Action, out: &mut BytesMut) -> Result<(
     match action {
         Action::Set { key, value } => {
             let pending = proxy.set(key, value).map_err(|error| refusal(format!("SET failed: {error}")))?;
-            pending.inspect(|reason| Report::notice(reason).put(out));
+            if let Some(reason) = pending {
+                Report::notice(reason).put(out);
+            }
         }
         Action::Reload => proxy.reload().map_err(|error| {
             Report::error(CONFIG_FILE_ERROR, format!("RELOAD failed, see logs for additional details: {error}"))

@@ -76,6 +76,8 @@ pub async fn lock(pooler: &Arc<Pooler>, database: &Arc<Database>, key: &str, out
     let late = tokio::time::timeout(RELEASE_PATIENCE, released).await.err();
     let late = late.map(|_| format!("the holders have been told, and the server has not yet released lock {key}"));
     let unseen = locks.unseen.iter().map(ToString::to_string);
-    outside.into_iter().chain(late).chain(unseen).for_each(|message| Report::notice(message).put(out));
+    for message in outside.into_iter().chain(late).chain(unseen) {
+        Report::notice(message).put(out);
+    }
     Ok(())
 }

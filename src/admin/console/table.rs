@@ -95,6 +95,8 @@ impl<'a, R> Table<'a, R> {
     pub fn put(self, out: &mut BytesMut) {
         let width = self.fields.len() as i16;
         put(out, RowDescription::new(self.fields));
-        self.encoded.into_iter().for_each(|row| put(out, DataRow::new(row, width)));
+        for row in self.encoded {
+            put(out, DataRow::new(row, width));
+        }
     }
 }

@@ -36,8 +36,10 @@ pub async fn run(listener: TcpListener, routes: Arc<Routes>) {
         };
         connections.retain(|connection| !connection.is_finished());
         // The oldest gives way, so that silent connections cannot keep a health check out.
-        if connections.len() == MAX_CONNECTIONS {
-            connections.pop_front().inspect(JoinHandle::abort);
+        if connections.len() == MAX_CONNECTIONS
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
         }
         connections.push_back(tokio::spawn(serve(stream, peer.ip().to_canonical(), routes.clone())));
         // In a burst, each gets its turn before later ones can push it out.

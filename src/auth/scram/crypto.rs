@@ -22,7 +22,9 @@ pub fn hmac(key: &Key, data: &[u8]) -> Key {
 }
 
 pub fn xor(mut a: Key, b: &Key) -> Key {
-    a.iter_mut().zip(b).for_each(|(a, b)| *a ^= b);
+    for (a, b) in a.iter_mut().zip(b) {
+        *a ^= b;
+    }
     a
 }
 

@@ -262,7 +262,9 @@ impl<B: Backend> Lanes<B> {
             }
         }
         drop(all);
-        self.lanes.iter().for_each(|lane| lane.with(|_| ()));
+        for lane in &self.lanes {
+            lane.with(|_| ());
+        }
         unserved
     }
 }

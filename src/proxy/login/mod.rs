@@ -172,7 +172,9 @@ impl Login<'_> {
         put(out, Authentication::Ok);
         out.extend_from_slice(&greeting.messages);
         cancel::put_key(out, &client);
-        self.setup.settings().login_notify_message.as_ref().inspect(|message| Report::notice(*message).put(out));
+        if let Some(message) = &self.setup.settings().login_notify_message {
+            Report::notice(message).put(out);
+        }
         reply::put_ready(out, Status::Idle);
         self.connection.send(out).await?;
         Ok((client, destination))

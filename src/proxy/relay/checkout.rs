@@ -252,7 +252,9 @@ impl Checkout {
                 }
                 (_, Timer::Lead) => {
                     self.leads_until = Moment::NEVER;
-                    self.call.iter().for_each(|call| call.turn.step_aside());
+                    if let Some(call) = &self.call {
+                        call.turn.step_aside();
+                    }
                 }
             }
         }

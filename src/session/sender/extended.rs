@@ -58,7 +58,9 @@ impl<'a> Sender<'a> {
                 HEADER_LEN + parts.iter().map(|part| part.len()).sum::<usize>() + message.header.len - message.len();
             let out = self.server.out.buffer();
             Header { tag: BIND, len }.put(out);
-            parts.iter().for_each(|part| out.extend_from_slice(part));
+            for part in &parts {
+                out.extend_from_slice(part);
+            }
             self.cx.counters.add(Count::Binds, 1);
         }
         Ok(route)

@@ -94,7 +94,9 @@ impl<'a> Sender<'a> {
                 return Route::Replaced;
             }
         }
-        details.inspect(|details| self.naming().lend_named(details));
+        if let Some(details) = details {
+            self.naming().lend_named(details);
+        }
         Execution::guard_sequences(verdict.effects, &mut self.server, self.cx);
         let execution = Execution { judged, text, parameters: Some(&[]) };
         let mut task = execution.begin(self.session, self.server.link, self.cx, self.events);
@@ -143,7 +145,9 @@ impl<'a> Sender<'a> {
         // It is too late to add to the text, so a probe must find what was reset.
         if judged.verdict.details.as_ref().is_some_and(|details| !details.resets.is_empty()) {
             judged.verdict.effects |= Effects::LISTED_SETTINGS;
-            judged.verdict.details.iter_mut().for_each(|details| std::sync::Arc::make_mut(details).command = None);
+            if let Some(details) = &mut judged.verdict.details {
+                std::sync::Arc::make_mut(details).command = None;
+            }
         }
         let task = Execution { judged: &judged, text: b"", parameters: Some(&[]) }.begin(
             self.session,

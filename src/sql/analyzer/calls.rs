@@ -68,7 +68,9 @@ impl Pass<'_> {
             return;
         }
         self.add(literal_name.map_or(Effects::NAMED_SETTINGS, command::setting_effects));
-        literal_name.inspect(|name| self.setting(name));
+        if let Some(name) = literal_name {
+            self.setting(name);
+        }
         let runs_now = self.findings.mentions.is_none() && !matches!(head, Keyword::Command | Keyword::Create);
         match (&name, &value) {
             (Argument::Text(_), Argument::Text(_) | Argument::Null) => {}

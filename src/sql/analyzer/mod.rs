@@ -145,7 +145,9 @@ impl Pass<'_> {
         self.add(effects);
         self.findings.statement.reaches |= !effects.difference(Effects::ADVANCES_SEQUENCE).is_empty();
         if effects.intersects(Effects::SETTINGS) {
-            watch.settings.iter().for_each(|name| self.setting(name));
+            for name in &watch.settings {
+                self.setting(name);
+            }
         }
     }
 
@@ -168,7 +170,9 @@ impl Pass<'_> {
         let findings = &mut *self.findings;
         if let Some(details) = &mut findings.details {
             let own = details.resets.iter_mut().rev().take_while(|reset| reset.index == findings.statements);
-            own.for_each(|reset| reset.end = end);
+            for reset in own {
+                reset.end = end;
+            }
         }
         findings.whole = match (findings.statements, findings.whole.take().zip(command.clone())) {
             (0, _) => command,
@@ -194,7 +198,9 @@ impl Pass<'_> {
         let opening = std::mem::take(&mut self.findings.statement.opening);
         let Opening { effects, settings, reset, statement, command } = command::read(&opening);
         self.add(effects);
-        settings.iter().for_each(|name| self.setting(name));
+        for name in &settings {
+            self.setting(name);
+        }
         if let Some(reset) = reset {
             self.reset(reset.name.as_deref(), reset.local);
         }

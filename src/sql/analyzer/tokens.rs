@@ -199,7 +199,9 @@ impl Pass<'_> {
         let Some(raw) = text.raw() else {
             return self.add(if is_run { Effects::RESHAPES } else { Effects::empty() });
         };
-        command::setting_names(raw).for_each(|name| self.setting(name));
+        for name in command::setting_names(raw) {
+            self.setting(name);
+        }
         let (mut name, mut defines) = (Name::EMPTY, false);
         for word in raw.split(|&byte| !is_word_byte(byte)).filter(|word| !word.is_empty()) {
             name.set(word, false);

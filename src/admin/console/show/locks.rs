@@ -15,7 +15,9 @@ fn joined(items: impl Iterator<Item = String>) -> Option<String> {
 
 pub async fn locks(pooler: &Arc<Pooler>, database: Option<&Arc<Database>>, out: &mut BytesMut) {
     let locks = views::locks(pooler, database).await;
-    locks.unseen.iter().for_each(|unseen| Report::notice(unseen.to_string()).put(out));
+    for unseen in &locks.unseen {
+        Report::notice(unseen.to_string()).put(out);
+    }
     Table::of(&locks.rows)
         .column("database", |row| &row.database)
         .column("key", |row| row.key.map(|key| key.to_string()))

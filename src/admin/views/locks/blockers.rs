@@ -18,11 +18,9 @@ impl Ahead {
         let pid = entry.pid.unwrap_or(0);
         let lists = [Some(&mut self.any), (entry.mode == Mode::Exclusive).then_some(&mut self.exclusive)];
         // One more than is shown, since a waiter does not block itself.
-        lists
-            .into_iter()
-            .flatten()
-            .filter(|list| list.len() <= MOST && !list.contains(&pid))
-            .for_each(|list| list.push(pid));
+        for list in lists.into_iter().flatten().filter(|list| list.len() <= MOST && !list.contains(&pid)) {
+            list.push(pid);
+        }
     }
 
     fn blocking(&self, mode: Mode, waiter: Option<u32>) -> Vec<u32> {
@@ -32,7 +30,9 @@ impl Ahead {
 
     fn of_holders(queue: &[Entry]) -> Ahead {
         let mut ahead = Ahead::default();
-        queue.iter().take_while(|entry| entry.is_held).for_each(|entry| ahead.add(entry));
+        for entry in queue.iter().take_while(|entry| entry.is_held) {
+            ahead.add(entry);
+        }
         ahead
     }
 }
