@@ -1,6 +1,6 @@
 //! The tables of keys for one database, one user and one peer. An unset key inherits.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Secret;
@@ -173,8 +173,42 @@ impl DatabaseEntry {
         self.host.iter().any(|host| !host.starts_with(['/', '@']))
     }
 
-    /// The rules that span several of its TLS keys.
+    /// Options and queries are left out, since they may rightly speak of a password.
+    fn check_no_stray_password(&self) -> Result<()> {
+        let names = [
+            ("dbname", &self.dbname),
+            ("user", &self.user),
+            ("application_name", &self.application_name),
+            ("client_encoding", &self.client_encoding),
+            ("datestyle", &self.datestyle),
+            ("timezone", &self.timezone),
+            ("auth_user", &self.auth_user),
+            ("auth_dbname", &self.auth_dbname),
+        ];
+        let files = [
+            ("sslrootcert", &self.sslrootcert),
+            ("sslcrl", &self.sslcrl),
+            ("sslcrldir", &self.sslcrldir),
+            ("sslcert", &self.sslcert),
+            ("sslkey", &self.sslkey),
+        ];
+        let hosts = self.host.iter().map(|host| ("host", Some(host.as_str())));
+        let names = names.map(|(key, name)| (key, name.as_deref()));
+        let files = files.map(|(key, file)| (key, file.as_deref().and_then(Path::to_str)));
+        for (key, value) in hosts.chain(names).chain(files) {
+            if value.is_some_and(seems_to_hold_password) {
+                let advice = "give password as a key of its own, after a space in an ini file";
+                return Err(ConfigError::new(format!(
+                    "a password seems to have run into a database's {key}; {advice}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The rules that span several of its keys.
     pub(super) fn check_tls(&self, global_mode: SslMode) -> Result<()> {
+        self.check_no_stray_password()?;
         let lowest = self.ssl_min_protocol_version.unwrap_or(TlsVersion::V1_2).max(TlsVersion::V1_2);
         if self.ssl_max_protocol_version.is_some_and(|highest| highest < lowest) {
             return Err(ConfigError::new(format!("ssl_max_protocol_version must be at least {lowest}")));
@@ -191,4 +225,15 @@ impl PeerEntry {
     pub fn port(&self) -> u16 {
         self.port.unwrap_or(6432)
     }
+}
+
+/// After a wrong separator, a password would end up in a host, database or file name, and those are logged.
+pub(super) fn seems_to_hold_password(value: &str) -> bool {
+    let value = value.to_ascii_lowercase();
+    let Some((keys, _)) = value.rsplit_once('=') else { return false };
+    keys.split('=').map(str::trim_end).any(|key| {
+        // The short spellings also end other words, such as "bypass".
+        let word = key.rsplit(|c: char| !c.is_ascii_alphabetic()).next();
+        key.ends_with("password") || key.ends_with("passwd") || matches!(word, Some("pass" | "pwd"))
+    })
 }

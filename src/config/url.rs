@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use percent_encoding::percent_decode_str;
 
-use super::entries::Entry;
+use super::entries::{Entry, seems_to_hold_password};
 use super::error::{ConfigError, Result};
 use super::{DatabaseEntry, LoadBalance, Secret, SslMode};
 
@@ -150,10 +150,8 @@ impl Url {
     }
 }
 
-/// After a wrong separator, a password would end up in a host, database or file name, and those are logged.
 fn check_no_password(part: &str) -> Result<()> {
-    let part = part.to_ascii_lowercase().replace(' ', "");
-    if ["password=", "passwd=", "pass=", "pwd="].iter().any(|mark| part.contains(mark)) {
+    if seems_to_hold_password(part) {
         let advice = "write postgres://USER:PASSWORD@HOST/DB?NAME=VALUE&NAME=VALUE";
         return Err(ConfigError::new(format!("a password seems to have run into another part of the URL; {advice}")));
     }

@@ -106,6 +106,33 @@ cases!(url_connects {
     url_with_a_root_checks_it_even_under_require: &SECURE, "require", "other_ca", Err("certificate");
 });
 
+fn url_is_checked(query: &str, is_accepted: bool) {
+    needs_proxy!();
+    let url = Database::existing(PLAIN.clone(), "postgres").url(&format!("carol:{PASSWORD}"));
+    let check = launch().url(&format!("{url}?{query}")).arg("--check").finish();
+    assert_eq!(check.status.success(), is_accepted, "{}", check.log);
+    assert!(!check.log.contains("SEKRET"), "{}", check.log);
+}
+
+cases!(url_is_checked {
+    unused_root_may_be_missing: "sslrootcert=/absent", true;
+    unused_list_may_be_missing: "sslmode=require&sslcrl=/absent", true;
+    needed_root_must_exist: "sslmode=require&sslrootcert=/absent", false;
+    needed_list_must_exist: &format!("sslmode=require&sslrootcert={}&sslcrl=/absent", path("ca.crt")), false;
+    word_that_ends_in_pass_is_no_password: "application_name=bypass=1", true;
+    password_in_another_parameter_is_refused: "application_name=app;pass=SEKRET", false;
+});
+
+#[test]
+fn password_in_another_key_is_refused_and_not_repeated() {
+    needs_proxy!();
+    for keys in ["dbname=postgres;password=SEKRET", "host=localhost,pwd=SEKRET", "sslcert=a&Password=SEKRET"] {
+        let check = launch().ini(&crate::ini(&format!("app = {keys}"), "")).arg("--check").finish();
+        assert!(!check.status.success(), "{keys}");
+        assert!(check.log.contains("a password seems") && !check.log.contains("SEKRET"), "{}", check.log);
+    }
+}
+
 #[test]
 fn cancel_and_loss_cross_tls() {
     needs_proxy!();
