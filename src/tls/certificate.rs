@@ -1,16 +1,25 @@
 //! What an X.509 certificate says and allows, by the rules that OpenSSL gives libpq and PostgreSQL.
 
+use std::collections::HashSet;
+
 use aws_lc_rs::digest;
 use rustls::CertificateError;
 use rustls::pki_types::UnixTime;
-use x509_parser::asn1_rs::{BmpString, Tag};
+use x509_parser::asn1_rs::{Oid, oid};
 use x509_parser::prelude::{
-    DistributionPointName, FromDer, GeneralName, KeyUsage, ParsedExtension, SubjectPublicKeyInfo, X509Certificate,
-    X509Extension, X509Version,
+    DistributionPointName, FromDer, GeneralName, KeyUsage, NameConstraints, ParsedExtension, SubjectPublicKeyInfo,
+    X509Certificate, X509Extension, X509Name, X509Version,
 };
 
+use super::constraints;
 use super::describe::refusal;
+use super::name;
 use super::signature::{self, Method};
+
+/// Marks a certificate that a user, not an authority, has issued: RFC 3820.
+const PROXY_CERT_INFO: Oid<'static> = oid!(1.3.6.1.5.5.7.1.14);
+/// The address blocks and AS numbers of RFC 3779, which would have to lie within those of each authority.
+const ROUTING_RESOURCES: [Oid<'static>; 2] = [oid!(1.3.6.1.5.5.7.1.7), oid!(1.3.6.1.5.5.7.1.8)];
 
 /// The first parsed extension of a certificate that fits a pattern.
 macro_rules! extension {
@@ -47,6 +56,10 @@ impl<'a> Certificate<'a> {
         self.0.tbs_certificate.subject.as_raw()
     }
 
+    pub fn subject_name(&self) -> &X509Name<'a> {
+        &self.0.tbs_certificate.subject
+    }
+
     pub fn issuer(&self) -> &'a [u8] {
         self.0.tbs_certificate.issuer.as_raw()
     }
@@ -61,13 +74,7 @@ impl<'a> Certificate<'a> {
 
     /// The subject's first common name, which is the one that PostgreSQL uses.
     pub fn common_name(&self) -> Option<String> {
-        let attribute = self.0.subject().iter_common_name().next()?;
-        let value = attribute.attr_value();
-        let name = match value.tag() {
-            Tag::T61String => value.data.iter().copied().map(char::from).collect(),
-            Tag::BmpString => BmpString::try_from(value.clone()).ok()?.string(),
-            _ => attribute.as_str().ok()?.to_owned(),
-        };
+        let name = name::text(self.0.subject().iter_common_name().next()?)?;
         // A NUL could make a name pass for a shorter one.
         Some(name).filter(|name| !name.contains('\0'))
     }
@@ -86,8 +93,8 @@ impl<'a> Certificate<'a> {
         self.0.is_ca()
     }
 
-    pub fn constrains_names(&self) -> bool {
-        extension!(self, ParsedExtension::NameConstraints(_) => ()).is_some()
+    pub fn name_constraints(&self) -> Option<&NameConstraints<'a>> {
+        extension!(self, ParsedExtension::NameConstraints(constraints) => constraints)
     }
 
     pub fn may_sign_revocation_lists(&self) -> bool {
@@ -101,6 +108,19 @@ impl<'a> Certificate<'a> {
         self.subject() == self.issuer() && own.zip(signer.flatten()).is_none_or(|(own, signer)| own == signer)
     }
 
+    /// Whether all that its authority key identifier says is true of `issuer`.
+    pub fn identifies(&self, issuer: &Certificate<'_>) -> bool {
+        let Some(wanted) = extension!(self, ParsedExtension::AuthorityKeyIdentifier(id) => id) else { return true };
+        let key = extension!(issuer, ParsedExtension::SubjectKeyIdentifier(id) => id);
+        let issuers_issuer = wanted.authority_cert_issuer.iter().flatten().find_map(|name| match name {
+            GeneralName::DirectoryName(name) => Some(name),
+            _ => None,
+        });
+        wanted.key_identifier.as_ref().zip(key).is_none_or(|(wanted, key)| wanted.0 == key.0)
+            && wanted.authority_cert_serial.is_none_or(|serial| serial == issuer.serial())
+            && issuers_issuer.is_none_or(|wanted| name::canonical(wanted) == name::canonical(issuer.0.issuer()))
+    }
+
     pub fn check_signed_by(&self, issuer: &Certificate<'_>) -> Result<(), CertificateError> {
         let X509Certificate { tbs_certificate: body, signature_algorithm, signature_value, .. } = &self.0;
         if body.signature != *signature_algorithm || signature_value.unused_bits != 0 {
@@ -112,6 +132,9 @@ impl<'a> Certificate<'a> {
     /// Whether it may be the certificate of the peer itself.
     pub fn check_leaf(&self, purpose: Purpose, now: UnixTime) -> Result<(), CertificateError> {
         self.check(purpose, now)?;
+        if self.0.extensions().iter().any(|extension| ROUTING_RESOURCES.contains(&extension.oid)) {
+            return Err(refusal("it has RFC 3779 addresses or AS numbers, which are not supported"));
+        }
         let key_fits = self.key_usage().is_none_or(|usage| {
             let may_encipher = matches!(purpose, Purpose::Server) && usage.key_encipherment();
             usage.digital_signature() || usage.key_agreement() || may_encipher
@@ -144,16 +167,18 @@ impl<'a> Certificate<'a> {
     /// What holds for every certificate of a chain.
     fn check(&self, purpose: Purpose, now: UnixTime) -> Result<(), CertificateError> {
         let extensions = self.0.extensions();
-        // These accessors fail on a malformed or repeated extension, which must not pass for an absent one.
-        let is_malformed = self.0.basic_constraints().is_err()
-            || self.0.key_usage().is_err()
-            || self.0.subject_alternative_name().is_err()
-            || self.0.name_constraints().is_err();
+        // A malformed or repeated extension must not pass for an absent one.
+        let mut known = extensions.iter().filter(|extension| !extension.parsed_extension().unsupported());
+        let mut seen = HashSet::new();
+        let is_malformed = known.any(|extension| is_malformed(extension) || !seen.insert(&extension.oid));
         if is_malformed || (self.0.version() == X509Version::V1 && !extensions.is_empty()) {
             return Err(CertificateError::BadEncoding);
         }
         if extensions.iter().any(|extension| extension.critical && !is_understood(extension)) {
             return Err(CertificateError::UnhandledCriticalExtension);
+        }
+        if extensions.iter().any(|extension| extension.oid == PROXY_CERT_INFO) {
+            return Err(refusal("it is an RFC 3820 proxy certificate"));
         }
         let purposes = self.0.extended_key_usage().map_err(|_| CertificateError::BadEncoding)?;
         let is_allowed = purposes.is_none_or(|purposes| match purpose {
@@ -174,6 +199,14 @@ impl<'a> Certificate<'a> {
 
     fn key_usage(&self) -> Option<&KeyUsage> {
         extension!(self, ParsedExtension::KeyUsage(usage) => usage)
+    }
+}
+
+fn is_malformed(extension: &X509Extension<'_>) -> bool {
+    match extension.parsed_extension() {
+        ParsedExtension::ParseError { .. } => true,
+        ParsedExtension::NameConstraints(lists) => !constraints::is_fully_read(lists, extension.value),
+        _ => false,
     }
 }
 

@@ -2,16 +2,15 @@
 //!
 //! webpki cannot decide this. It refuses what PostgreSQL's manual shows how to make: a certificate or a
 //! revocation list of version 1, and a leaf that is marked as a CA or is its own root. And it accepts what
-//! PostgreSQL refuses: any trusted certificate as a root, and any key usage. It does judge name constraints.
+//! PostgreSQL refuses: any trusted certificate as a root, and any key usage.
 
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::{CertificateError, DistinguishedName};
-use webpki::{EndEntityCert, KeyUsage};
 
 use super::certificate::{Certificate, Purpose};
+use super::constraints;
 use super::describe::{reason, refusal};
 use super::revocation::{self, RevocationList};
-use super::signature::ALGORITHMS;
 
 /// These bound the work that a peer can make us do.
 const MAX_INTERMEDIATES: usize = 8;
@@ -85,7 +84,7 @@ impl Search<'_> {
         let is_trusted = self.trust.contains(child);
         if is_trusted && child.is_self_signed() {
             revocation::check(&self.trust.lists, child, child, self.now)?;
-            return self.check_names(&path);
+            return check_names(&path);
         }
         let mut problem = if is_trusted {
             refusal("the CA file has an intermediate of its chain, but not the root above that")
@@ -116,33 +115,21 @@ impl Search<'_> {
         path: &[&Certificate<'_>],
     ) -> Result<(), CertificateError> {
         child.check_signed_by(issuer)?;
+        if !child.identifies(issuer) {
+            return Err(refusal("an authority key identifier in its chain does not match the issuer"));
+        }
         let intermediates = path.iter().skip(1).filter(|ca| ca.subject() != ca.issuer()).count();
         issuer
             .check_authority(intermediates, self.purpose, self.now)
             .map_err(|problem| refusal(format!("an authority in its chain is unusable: {}", reason(&problem))))?;
         revocation::check(&self.trust.lists, child, issuer, self.now)
     }
+}
 
-    fn check_names(&self, path: &[&Certificate<'_>]) -> Result<Scope, CertificateError> {
-        if !path.iter().skip(1).any(|ca| ca.constrains_names()) {
-            return Ok(Scope::AnyName);
-        }
-        let path: Vec<CertificateDer<'_>> = path.iter().map(|certificate| certificate.der().into()).collect();
-        let [leaf, intermediates @ .., root] = &path[..] else { return Err(CertificateError::UnknownIssuer) };
-        let usage = match self.purpose {
-            Purpose::Server => KeyUsage::server_auth(),
-            Purpose::Client => KeyUsage::client_auth(),
-        };
-        let verify = || {
-            let (leaf, roots) = (EndEntityCert::try_from(leaf)?, [webpki::anchor_from_trusted_cert(root)?]);
-            leaf.verify_for_usage(ALGORITHMS.all, &roots, intermediates, self.now, usage, None, None).map(drop)
-        };
-        match verify() {
-            Ok(()) => Ok(Scope::Constrained),
-            Err(webpki::Error::NameConstraintViolation) => Err(refusal("its authority may not vouch for its names")),
-            Err(_) => Err(refusal(
-                "under name constraints, it must be of version 3 and no CA, and its chain must not use RSA-PSS",
-            )),
-        }
+fn check_names(path: &[&Certificate<'_>]) -> Result<Scope, CertificateError> {
+    if path.iter().skip(1).all(|ca| ca.name_constraints().is_none()) {
+        return Ok(Scope::AnyName);
     }
+    constraints::check(path)?;
+    Ok(Scope::Constrained)
 }

@@ -8,12 +8,13 @@ use x509_parser::prelude::GeneralName;
 
 use super::certificate::Certificate;
 use super::chain::Scope;
+use super::constraints::is_host_name;
 
 const DNS_NAME: Tag = Tag(2);
 const IP_ADDRESS: Tag = Tag(7);
 
-/// The common name counts only when there is no alternative name of the host's type. A CA's name
-/// constraints are checked against typed names alone, so under them nothing else counts.
+/// The common name counts only when there is no alternative name of the host's type. Under name
+/// constraints, a name counts only if it was checked against those of the host's type.
 pub fn matches(certificate: &Certificate<'_>, host: &ServerName<'_>, scope: Scope) -> bool {
     let (mut dns_names, mut ip_addresses) = (Vec::new(), Vec::new());
     for name in certificate.alternative_names() {
@@ -28,7 +29,8 @@ pub fn matches(certificate: &Certificate<'_>, host: &ServerName<'_>, scope: Scop
     let untyped_counts = scope == Scope::AnyName;
     match host {
         ServerName::DnsName(host) if dns_names.is_empty() => {
-            untyped_counts && certificate.common_name().is_some_and(|name| covers(name.as_bytes(), host.as_ref()))
+            let name = certificate.common_name().filter(|name| untyped_counts || is_host_name(name));
+            name.is_some_and(|name| covers(name.as_bytes(), host.as_ref()))
         }
         ServerName::DnsName(host) => dns_names.iter().any(|name| covers(name, host.as_ref())),
         ServerName::IpAddress(host) => {

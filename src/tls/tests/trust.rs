@@ -145,6 +145,12 @@ fn the_common_name_is_no_way_round_name_constraints() {
             pki.issue("leaf", "limited", "bank.test", kind);
             assert!(pki.check_server("leaf", issuer, "bank.test", Verify::Full).is_err(), "{kind}");
         }
+        for (name, host) in [("*.bank.test", "db.bank.test"), ("bank", "bank")] {
+            pki.issue("leaf", "limited", name, LEAF);
+            assert!(pki.check_server("leaf", issuer, host, Verify::Full).is_err(), "{name}");
+        }
+        pki.issue("leaf", "limited", "db.corp.test", LEAF);
+        assert_eq!(pki.check_server("leaf", issuer, "db.corp.test", Verify::Full), Ok(()));
         pki.issue("leaf", "limited", "db", "subjectAltName=DNS:db.corp.test");
         assert_eq!(pki.check_server("leaf", issuer, "db.corp.test", Verify::Full), Ok(()));
     }

@@ -180,6 +180,75 @@ fn key_usage_must_fit_the_side() {
     judges.each(Ok(()), unfit, |pki| indirect(pki, &format!("{CA} extendedKeyUsage=serverAuth")));
 }
 
+/// `alice`, with this subject and these extensions, under an authority with these name constraints.
+fn constrained(pki: &Pki, constraints: &str, subject: &str, extensions: &str) {
+    pki.issue("root", "root", CA);
+    pki.issue("middle", "root", &format!("{CA} nameConstraints=critical,{constraints}"));
+    pki.issue_with("alice", "middle", extensions, &format!("-subj {subject}"));
+    pki.join("alice.crt", &["alice.crt", "middle.crt"]);
+}
+
+const OUTSIDE: Verdict = Err("may not vouch for its names");
+
+#[test]
+fn name_constraints_bind_the_subject() {
+    needs_proxy!();
+    let judges = Judges::new("");
+    let judge = |expected, constraints, subject, extensions| {
+        judges.both(expected, |pki| constrained(pki, constraints, subject, extensions));
+    };
+    judge(OUTSIDE, "permitted;DNS:example.com", "/CN=db.other.org", LEAF);
+    judge(OUTSIDE, "excluded;DNS:other.org", "/CN=alice/CN=db.other.org", LEAF);
+    judge(Ok(()), "permitted;DNS:example.com", "/CN=alice/CN=db.example.com", V1);
+    judge(Ok(()), "permitted;DNS:example.com", "/CN=alice/CN=db.other.org", "subjectAltName=DNS:example.com");
+    judge(OUTSIDE, "permitted;email:example.com", "/emailAddress=alice@other.org/CN=alice", LEAF);
+    judge(Ok(()), "permitted;email:example.com", "/emailAddress=alice@example.com/CN=alice", LEAF);
+    judge(Ok(()), "permitted;dirName:base [base] O=Acme", "/O=ACME/CN=alice", LEAF);
+    judge(OUTSIDE, "permitted;dirName:base [base] O=Acme", "/O=Other/CN=alice", LEAF);
+    judge(OUTSIDE, "excluded;dirName:base [base] O=Acme", "/O=acme/CN=alice", LEAF);
+}
+
+#[test]
+fn name_constraints_bind_alternative_names() {
+    needs_proxy!();
+    let judges = Judges::new("");
+    let judge = |expected, constraints, name| {
+        judges.both(expected, |pki| constrained(pki, constraints, "/CN=alice", &format!("subjectAltName={name}")));
+    };
+    judge(OUTSIDE, "permitted;DNS:example.com", "DNS:badexample.com");
+    judge(Ok(()), "permitted;email:example.com", "email:alice@example.com");
+    judge(OUTSIDE, "permitted;email:example.com", "email:alice@mail.example.com");
+    judge(OUTSIDE, "permitted;email:bob@example.com", "email:alice@example.com");
+    judge(Ok(()), "permitted;URI:example.com", "URI:spiffe://example.com/alice");
+    judge(OUTSIDE, "excluded;URI:.example.com", "URI:spiffe://a.example.com:1/alice");
+    judge(Err("cannot be checked"), "excluded;URI:example.com", "URI:urn:alice");
+    judge(Ok(()), "permitted;IP:127.0.0.0/255.0.0.0", "IP:127.0.0.1");
+    judge(OUTSIDE, "permitted;IP:127.0.0.0/255.0.0.0", "IP:::1");
+    judges.both(OUTSIDE, |pki| {
+        indirect(pki, &format!("{CA} subjectAltName=DNS:other.org"));
+        pki.issue("root", "root", &format!("{CA} nameConstraints=permitted;DNS:example.com"));
+    });
+}
+
+#[test]
+fn extensions_must_be_sound() {
+    needs_proxy!();
+    let judges = Judges::new("");
+    let judge = |expected, extensions| judges.both(expected, |pki| direct(pki, extensions));
+    judge(Ok(()), "authorityKeyIdentifier=keyid:always,issuer:always");
+    judge(Err("key identifier"), "authorityKeyIdentifier=DER:30:06:80:04:01:02:03:04");
+    judge(Err("proxy certificate"), "proxyCertInfo=language:id-ppl-anyLanguage");
+    judges.both(Err("RFC 3779"), |pki| {
+        pki.issue("root", "root", &format!("{CA} sbgp-ipAddrBlock=IPv4:11.0.0.0/8"));
+        pki.issue("alice", "root", "sbgp-ipAddrBlock=IPv4:10.0.0.0/8");
+    });
+    // A sound list of permitted names, then an unreadable one of excluded names.
+    let half_read = "nameConstraints=DER:30:0b:a0:05:30:03:82:01:61:a1:02:05:00";
+    for malformed in ["nsCertType=DER:05:00", "crlDistributionPoints=DER:05:00", half_read] {
+        judges.both(Err("malformed"), |pki| indirect(pki, &format!("{CA} {malformed}")));
+    }
+}
+
 const V2: &str = "authorityKeyIdentifier=keyid";
 
 /// Lists from both authorities of `indirect`.
