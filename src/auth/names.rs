@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::hba::Fit;
 use super::tokens::{Place, Token};
+use crate::wire::request::MAX_NAME_LEN;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Column {
@@ -78,19 +79,22 @@ impl Names {
                 self.any_name = Fit::Maybe;
             }
             (_, Column::User) if let Some(role) = word.strip_prefix('+') => {
-                self.listed.insert(role.into());
+                self.list(role);
                 self.any_name = Fit::Maybe;
             }
             // A keyword to PgBouncer, and a name to PostgreSQL.
             ("sameuser", Column::User) => {
-                self.listed.insert(word.into());
+                self.list(word);
                 self.same_name = Fit::Maybe;
             }
             _ if token.is_regex() => self.any_name = Fit::Maybe,
-            _ => {
-                self.listed.insert(token.text().into());
-            }
+            _ => self.list(token.text()),
         }
         Ok(())
+    }
+
+    /// A request's names are cut, so a longer one here would never fit.
+    fn list(&mut self, name: &str) {
+        self.listed.insert(name.get(..MAX_NAME_LEN).unwrap_or(name).into());
     }
 }

@@ -207,7 +207,7 @@ impl DatabaseEntry {
     }
 
     /// The rules that span several of its keys.
-    pub(super) fn check_tls(&self, global_mode: SslMode) -> Result<()> {
+    pub(super) fn check(&self, global_mode: SslMode) -> Result<()> {
         self.check_no_stray_password()?;
         let lowest = self.ssl_min_protocol_version.unwrap_or(TlsVersion::V1_2).max(TlsVersion::V1_2);
         if self.ssl_max_protocol_version.is_some_and(|highest| highest < lowest) {

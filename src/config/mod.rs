@@ -204,7 +204,7 @@ impl Config {
     /// The rules that span several settings.
     fn check(&self) -> Result<()> {
         for entry in self.databases.values() {
-            entry.check_tls(self.settings.server_tls_sslmode)?;
+            entry.check(self.settings.server_tls_sslmode)?;
         }
         if self.from_url {
             url_mode::check(self)?;

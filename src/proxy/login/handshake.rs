@@ -74,12 +74,12 @@ async fn converse(
         // Bytes that did not wait for the answer may be someone else's.
         let spoke_early = !connection.unread().is_empty();
         connection.send(&mut BytesMut::from(if acceptor.is_some() { "S" } else { "N" })).await?;
+        if spoke_early {
+            return Err(Report::protocol(format!("received unencrypted data after {asked_for} request")).into());
+        }
         if let Some(acceptor) = acceptor {
             may_ask_gss = false;
             ticket.guard(Box::pin(secure(slot, acceptor))).await?;
-        }
-        if spoke_early {
-            return Err(Report::protocol(format!("received unencrypted data after {asked_for} request")).into());
         }
     }
 }

@@ -221,7 +221,7 @@ impl Login<'_> {
             plan.pool.learn(secrets);
         }
         let greeting = plan.pool.greetings.known(&self.startup.settings).filter(|greeting| {
-            let is_admitted = || plan.pool.logins.known(&greeting.profile, self.arrival.at) == Some(Ok(()));
+            let is_admitted = || plan.pool.logins.known(&greeting.profile, Moment::now()) == Some(Ok(()));
             client.replication.is_none() && (!needs_check(&plan, &client, greeting) || is_admitted())
         });
         let (destination, greeting) = match greeting {

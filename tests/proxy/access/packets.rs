@@ -93,6 +93,17 @@ fn a_long_name_meets_the_rules_of_the_name_that_it_is_cut_to() {
 }
 
 #[test]
+fn a_long_name_in_a_rule_binds() {
+    needs_proxy!();
+    let (db, name) = (Database::create(Cluster::shared()), "l".repeat(70));
+    let rules = format!("host all {name} all reject\nhost {name} all all reject\nhost all all all trust");
+    let proxy = serve_by_rules(&db, &rules, &users(&["alice", &name]), "");
+    assert_refused(&proxy, &format!("user={name}"), "rejected");
+    assert_refused(&proxy, &format!("user=alice dbname={name}"), "rejected");
+    assert_admitted(&proxy, "user=alice", "alice");
+}
+
+#[test]
 fn a_long_name_in_the_configuration_still_works() {
     needs_proxy!();
     let (db, name) = (Database::create(Cluster::shared()), "c".repeat(70));
@@ -142,12 +153,26 @@ cases!(a_request_may_come_once {
     a_third_request_is_fatal: &[gss_request(), ssl_request()];
 });
 
-fn is_fatal_once_tls_is_agreed(early: &[u8], encrypted: &[u8], code: &str) {
+fn bytes_sent_ahead_of_tls_end_the_connection(early: Vec<u8>) {
     needs_proxy!();
     let db = Database::create(Cluster::shared());
     let proxy = serve(&db, "", "", &offered("prefer"));
     let mut client = Client::open(proxy.port());
-    assert_eq!(client.send(&[ssl_request(), early.into()]).read_bytes(1).unwrap(), b"S");
+    assert_eq!(client.send(&[ssl_request(), early]).read_bytes(1).unwrap(), b"S");
+    assert_eq!(client.reply().fatal().code, "08P01");
+}
+
+cases!(bytes_sent_ahead_of_tls_end_the_connection {
+    ssl_request_sent_ahead_of_tls_is_fatal: ssl_request();
+    login_sent_ahead_of_tls_is_fatal: startup(&[("user", "postgres")]);
+});
+
+fn is_fatal_once_tls_is_agreed(encrypted: &[u8], code: &str) {
+    needs_proxy!();
+    let db = Database::create(Cluster::shared());
+    let proxy = serve(&db, "", "", &offered("prefer"));
+    let mut client = Client::open(proxy.port());
+    assert_eq!(client.send(&[ssl_request()]).read_bytes(1).unwrap(), b"S");
 
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(path("ca.crt")).unwrap()).unwrap();
@@ -162,7 +187,6 @@ fn is_fatal_once_tls_is_agreed(early: &[u8], encrypted: &[u8], code: &str) {
 }
 
 cases!(is_fatal_once_tls_is_agreed {
-    ssl_request_inside_tls_is_fatal: b"", &ssl_request(), "0A000";
-    gss_request_inside_tls_is_fatal: b"", &gss_request(), "0A000";
-    login_sent_ahead_of_tls_is_fatal: &startup(&[("user", "postgres")]), b"", "08P01";
+    ssl_request_inside_tls_is_fatal: &ssl_request(), "0A000";
+    gss_request_inside_tls_is_fatal: &gss_request(), "0A000";
 });
