@@ -54,6 +54,8 @@ pub struct Lease {
     heard: Moment,
     has_served: bool,
     has_pin_permit: bool,
+    /// It may count against `max_pinned_connections`, and not against its pool.
+    may_be_spare: bool,
     permit: Permit,
 }
 
@@ -87,6 +89,7 @@ impl Lease {
             heard,
             has_served: false,
             has_pin_permit: false,
+            may_be_spare: false,
             permit,
         })
     }
@@ -217,7 +220,11 @@ impl Clean {
         self.info.activity.used.set(now);
     }
 
-    /// Makes it an idle backend. Says whether it had a pin permit, which the accounts must take back.
+    pub(super) fn note_extracted(&mut self) {
+        self.0.may_be_spare = true;
+    }
+
+    /// Makes it an idle backend. Says whether the accounts must decide where it goes.
     pub(super) fn rest(&mut self, now: Moment) -> bool {
         let lease = &mut *self.0;
         lease.heard = now;
@@ -226,7 +233,7 @@ impl Clean {
         }
         lease.info.set_state(BackendState::Idle);
         lease.info.activity.is_set_aside.store(false, Ordering::Relaxed);
-        std::mem::take(&mut lease.has_pin_permit)
+        std::mem::take(&mut lease.has_pin_permit) | std::mem::take(&mut lease.may_be_spare)
     }
 }
 

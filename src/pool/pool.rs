@@ -146,6 +146,7 @@ impl Pool {
                 reserve: limits.reserve_pool_size,
                 reserve_timeout: settings.reserve_pool_timeout,
                 login_retry: settings.server_login_retry,
+                wait_timeout: limits.query_wait_timeout,
                 admission: self.database.admission(),
             };
             accounts.configure(self.id, rules, Moment::now());
@@ -258,7 +259,11 @@ impl Pool {
 
     /// Takes out the spare and idle backends that `select` picks, oldest first.
     pub(super) fn extract(&self, select: impl FnMut(&Clean) -> bool) -> Vec<Clean> {
-        self.accounts(|accounts| accounts.extract(self.id, select))
+        let mut taken = self.accounts(|accounts| accounts.extract(self.id, select));
+        for clean in &mut taken {
+            clean.note_extracted();
+        }
+        taken
     }
 
     /// Each backend is closed as soon as no client needs it.
@@ -266,6 +271,7 @@ impl Pool {
         for info in &self.backends() {
             info.retire(reason);
         }
+        self.accounts(|accounts| accounts.note_retirement(self.id));
         for clean in self.extract(|clean| clean.info.retirement().is_some()) {
             clean.into_lease().close(reason);
         }

@@ -30,7 +30,7 @@ pub struct Postponed {
 impl LoneBegin {
     /// For every statement. `text` is given for the first since the backend settled.
     pub fn note_statement(&mut self, effects: Effects, text: Option<&[u8]>, has_run: bool) {
-        self.text.clear();
+        self.forget();
         if let Some(text) = text.filter(|text| effects.contains(Effects::BEGINS) && text.len() <= MAX_LEN) {
             self.text.extend_from_slice(text);
             self.has_run = has_run;
@@ -39,6 +39,15 @@ impl LoneBegin {
 
     pub fn note_execute(&mut self) {
         self.has_run = true;
+    }
+
+    /// A BEGIN that has failed, or was another client's, must not be run again.
+    pub fn forget(&mut self) {
+        self.text.clear();
+    }
+
+    pub fn can_be_put_off(&self) -> bool {
+        self.text().is_some()
     }
 
     fn text(&self) -> Option<&str> {
@@ -90,7 +99,7 @@ pub fn postpone(session: &mut Session, link: &mut Link, actions: &mut Actions) -
         server.ahead(|_, _| {});
     }
     server.own_query("ROLLBACK", Purpose::None);
-    server.link.lone_begin = LoneBegin::default();
+    server.link.lone_begin.forget();
     session.postponed = Some(Box::new(Postponed { begin, refusal: None }));
     true
 }

@@ -196,6 +196,7 @@ impl Link {
         self.needs_replay = check_query.is_some() || self.needs_reset || self.settings != session.settings;
         self.check_query = check_query;
         self.used = false;
+        self.lone_begin.forget();
     }
 
     pub fn set_pin_gate(&mut self, gate: PinGate) {
@@ -223,6 +224,11 @@ impl Link {
     #[inline]
     pub fn may_be_locking(&self) -> bool {
         self.in_flight.contains(Effects::BLOCKS) || self.ran.contains(Effects::TAKES) && self.locks.is_unknown()
+    }
+
+    /// Whether its open transaction has called a lock function, of either level.
+    pub fn has_locked_in_transaction(&self) -> bool {
+        self.status != Status::Idle && self.ran.intersects(Effects::TAKES | Effects::TRANSACTION_LOCKS)
     }
 
     /// Whether any request is unanswered, or any message is half way.

@@ -4,13 +4,15 @@ use super::Policy;
 use crate::sql::{Command, Effects, Verdict};
 use crate::wire::Report;
 
-/// Why a statement may keep its backend, from the most deserving down.
+/// Why a statement may keep its backend.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PinKind {
     /// It names a function that takes a session lock, and its client has no backend yet.
     LockCall,
     /// It may take a session lock, or wait for a lock of either level.
     Lock,
+    /// The same, in a transaction that has done work, which others may be waiting for.
+    LateLock,
     /// It runs code that cannot be read, or DDL.
     Unknown,
     /// It may leave other state, such as a temporary table.

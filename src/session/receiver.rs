@@ -231,6 +231,7 @@ impl Receiver<'_> {
 
     #[cold]
     fn error(&mut self, body: &[u8], is_whole: bool) -> Result<bool, Failure> {
+        self.link.lone_begin.forget();
         let flow = &mut self.link.flow;
         let Some(request) = flow.requests.front_mut().filter(|_| !is_fatal(body)) else {
             return Err(Failure::Backend(Report::decode(body).into_fatal()));

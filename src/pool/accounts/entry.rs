@@ -109,9 +109,13 @@ impl Tally {
         self.0 = std::array::from_fn(|index| self.0[index] + after.0[index] - before.0[index]);
     }
 
-    /// Whether none of these backends will come back to its pool by itself.
+    /// How many of these backends will come back to their pools by themselves.
+    pub fn unstuck(&self) -> usize {
+        self[Count::Pooled].saturating_sub(self[Count::Stuck])
+    }
+
     pub fn is_jammed(&self) -> bool {
-        self[Count::Pooled] <= self[Count::Stuck]
+        self.unstuck() == 0
     }
 }
 

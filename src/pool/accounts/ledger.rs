@@ -99,10 +99,21 @@ pub fn quarter(size: usize) -> usize {
 /// How much of `room` pins of this kind may fill. The rest is left for locks.
 fn share(kind: PinKind, room: usize, is_budget: bool) -> usize {
     match kind {
-        PinKind::LockCall | PinKind::Lock => room,
+        PinKind::LockCall | PinKind::Lock | PinKind::LateLock => room,
         PinKind::State if is_budget => room / 2,
         PinKind::State => room - room.div_ceil(4),
         PinKind::Unknown => room - room.div_ceil(8),
+    }
+}
+
+/// How much of `room` a statement of this kind leaves for those that are less likely to keep their permits.
+/// Otherwise holders and their waiters would take all, and the work that the holders do could not run.
+fn left_for_work(kind: PinKind, room: usize) -> usize {
+    let nearest = |part: usize| (room + part / 2) / part;
+    match kind {
+        PinKind::LockCall | PinKind::State => nearest(16),
+        PinKind::Lock => nearest(32),
+        PinKind::LateLock | PinKind::Unknown => 0,
     }
 }
 
@@ -212,6 +223,12 @@ impl Ledger {
         usable.saturating_sub(quarters.sum::<usize>().clamp(1, quarter(usable))).max(1)
     }
 
+    /// Whether pins, and transactions that wait for a permit, are in the part of a cap that is kept for others.
+    pub fn is_cap_overrun(&self, cap: &CapId) -> bool {
+        let kept = self.usable(&self.caps[cap.index()]).saturating_sub(self.pin_room(cap));
+        self.cap_tally(cap).unstuck() < kept.max(1)
+    }
+
     /// Whether `max_pinned_connections` has a place for one more. `reserved` places count as taken.
     pub fn fits_budget(&self, pool: PoolId, kind: PinKind, reserved: usize) -> bool {
         let Cap { limit, tally, .. } = &self.caps[self.caps(pool)[0].index()];
@@ -239,7 +256,9 @@ impl Ledger {
             }
             let room = self.pin_room(id);
             let state = tally[Count::StatePermits] + reserved(tally);
-            if permits >= room || kind.may_be_state() && state >= share(kind, room, false).max(1) {
+            if permits + left_for_work(kind, room) >= room
+                || kind.may_be_state() && state >= share(kind, room, false).max(1)
+            {
                 return Err(Shortage::Pins(*limit, room));
             }
         }
@@ -248,7 +267,8 @@ impl Ledger {
         let budget = database.limit.pinned.unwrap_or(UNLIMITED);
         // A pool of one with no budget would otherwise never pin at all.
         let is_only_way = share(kind, budget, true) == 0 && tally[Count::Permits] + reserved(tally) == 0;
-        let fits_pool = is_only_way || self.room_in_pool(pool).is_some_and(|room| room > reserved(tally));
+        let left = left_for_work(kind, self.pools[pool].size);
+        let fits_pool = is_only_way || self.room_in_pool(pool).is_some_and(|room| room > reserved(tally) + left);
         match kind {
             PinKind::LockCall if fits_budget => Ok(Place::Budget),
             PinKind::LockCall if budget > 0 => Err(Shortage::Budget(budget, kind)),
@@ -271,7 +291,7 @@ impl std::fmt::Display for Shortage {
             Shortage::Connections(Limit { name, connections, .. }) => {
                 write!(f, "no backend came free, and {name} allows no more than {connections}")
             }
-            Shortage::Budget(size, PinKind::LockCall | PinKind::Lock) => {
+            Shortage::Budget(size, kind) if !kind.may_be_state() => {
                 write!(f, "max_pinned_connections ({size}) backends are pinned or waiting for locks")
             }
             Shortage::Budget(size, _) => {

@@ -35,9 +35,13 @@ use crate::wire::{Report, sqlstate};
 const TURN: Duration = Duration::from_millis(50);
 /// A pin permit is kept for this long for a waiter that has been called to it.
 const RESERVATION: Duration = Duration::from_millis(100);
-/// A pool that only pins and their waiters have is jammed once no permit has come free, and a client has
-/// waited, for this long.
+/// Transactions that wait for a permit may keep a pool's last quarter from a client for this long. Then one
+/// of them fails, and another each time that this has passed again.
 const JAM: Duration = Duration::from_millis(500);
+/// Once a client has waited this long, or a third of its time, as many fail as it takes.
+const LONG_JAM: Duration = Duration::from_secs(3);
+/// Other programs on the server cannot ask for a spare's room, so it is kept only for a next pin that comes soon.
+const SPARE_LIFE: Duration = Duration::from_secs(2);
 
 /// An idle backend, as far as the accounts know it.
 pub trait Backend {
@@ -73,6 +77,8 @@ pub struct PoolRules {
     pub reserve: usize,
     pub reserve_timeout: Duration,
     pub login_retry: Duration,
+    /// Zero is no limit.
+    pub wait_timeout: Duration,
     pub admission: Admission,
 }
 
@@ -87,6 +93,10 @@ struct PoolAccount<B: Backend> {
     dialing: Dialing,
     /// When one of its clients was last called to a pin permit.
     last_call: Moment,
+    /// When a transaction was last failed for the sake of its backend.
+    last_break: Moment,
+    /// It has opened no backend since all were retired.
+    is_retired: bool,
     /// The lane that its last backend came back on.
     worker: usize,
 }
@@ -131,10 +141,21 @@ impl<B: Backend> Accounts<B> {
     /// The pool is forgotten once its lanes are dropped and its entries are gone.
     pub fn add_pool(&mut self, owner: B::Pool, caps: Caps, workers: usize) -> (PoolId, Arc<Lanes<B>>) {
         let (id, lanes) = (self.ledger.add_pool(caps), Arc::new(Lanes::new(workers)));
-        let (rules, reserve, spares, dialing, last_call, worker) = Default::default();
+        let (rules, reserve, spares, dialing, last_call, last_break, is_retired, worker) = Default::default();
         self.pools.insert(
             id,
-            PoolAccount { owner, lanes: lanes.clone(), rules, reserve, spares, dialing, last_call, worker },
+            PoolAccount {
+                owner,
+                lanes: lanes.clone(),
+                rules,
+                reserve,
+                spares,
+                dialing,
+                last_call,
+                last_break,
+                is_retired,
+                worker,
+            },
         );
         self.ledger.set_size(id, UNLIMITED);
         (id, lanes)
@@ -152,6 +173,11 @@ impl<B: Backend> Accounts<B> {
     /// What was wrong with the server, or with the way to log in to it, may be mended.
     pub fn forget_outage(&mut self, pool: PoolId) {
         self.account(pool).dialing.forget_outage();
+    }
+
+    /// None of the backends that the pool has now will serve another client.
+    pub fn note_retirement(&mut self, pool: PoolId) {
+        self.account(pool).is_retired = true;
     }
 
     pub fn take_actions(&mut self) -> Vec<Action<B>> {
@@ -237,6 +263,7 @@ impl<B: Backend> Accounts<B> {
         self.ledger.update(entry, |entry| entry.stage = Stage::Open);
         let account = self.account(pool);
         account.dialing.end(entry);
+        account.is_retired = false;
         // Its own pool has it first, or two pools could take it from each other for ever.
         account.lanes.put(account.worker, backend);
         let are_more_wanted =
@@ -271,7 +298,7 @@ impl<B: Backend> Accounts<B> {
         self.fail_if_hopeless(pool, true, now);
     }
 
-    /// A clean backend is back that had a pin permit, or whose pool's lanes are recalled.
+    /// A clean backend is back that had a pin permit or was extracted, or whose pool's lanes are recalled.
     pub fn release(&mut self, backend: B, worker: usize, now: Moment) {
         let (entry, pool) = (backend.entry(), self.ledger.entry(backend.entry()).pool);
         self.take_permit_back(entry);
@@ -356,7 +383,7 @@ impl<B: Backend> Accounts<B> {
         entry
     }
 
-    /// Takes out the spare and idle backends that `select` picks.
+    /// Takes out the spare and idle backends that `select` picks. They come back through [`Accounts::release`].
     pub fn extract(&mut self, pool: PoolId, mut select: impl FnMut(&B) -> bool) -> Vec<B> {
         let account = self.account(pool);
         let mut taken: Vec<B> = account.spares.extract_if(.., |spare| select(spare)).collect();
@@ -379,6 +406,10 @@ impl<B: Backend> Accounts<B> {
         let may_open = rules.admission == Admission::Open && account.dialing.may_open(now);
         if pooled < min_size && !is_full && may_open && self.full_cap(pool, false).is_none() {
             self.open(pool, StartupProfile::Plain);
+        }
+        let unused = self.account(pool).spares.extract_if(.., |spare| now >= spare.used() + SPARE_LIFE);
+        for spare in unused.collect::<Vec<_>>() {
+            self.close(spare, "no pin needs this spare");
         }
         self.settle(pool, now);
         takes_reserve
@@ -498,12 +529,17 @@ impl<B: Backend> Accounts<B> {
 
     /// Clients that wait for a permit in mid-transaction must not keep the last backends from all others,
     /// since the holders' own work may be among those.
-    fn break_jam(&mut self, is_affected: impl Fn(&Ledger, PoolId) -> bool, now: Moment) {
-        let is_stuck = |pool| is_affected(&self.ledger, pool) && now >= self.pools[&pool].last_call + JAM;
+    fn break_jam(&mut self, is_affected: impl Fn(&Ledger, PoolId) -> bool, since: Moment, now: Moment) {
+        let is_stuck = |pool| {
+            let PoolAccount { last_call, last_break, rules, .. } = self.pools[&pool];
+            let is_overdue = now >= since.timeout(rules.wait_timeout / 3).min(since + LONG_JAM);
+            is_affected(&self.ledger, pool) && now >= last_call + JAM && (is_overdue || now >= last_break + JAM)
+        };
         let Some((class, entry)) = self.pin_line.last_stalled(is_stuck) else { return };
         let message =
             format!("{}, and others need this transaction's backend", self.shortage(class.pool, Some(class.kind)));
         self.ledger.update(entry, |entry| entry.stage = Stage::Queued);
+        self.account(class.pool).last_break = now;
         if let Some(recipient) = self.pin_line.leave(entry) {
             recipient.deliver(Err(Report::error(sqlstate::TOO_MANY_CONNECTIONS, message)));
         }
@@ -620,8 +656,8 @@ impl<B: Backend> Accounts<B> {
                 continue;
             }
             if !need.is_internal {
-                if is_starving {
-                    self.break_jam(|_, stalled| stalled == pool, now);
+                if now >= need.since + JAM && self.ledger.pool_tally(pool).unstuck() < quarter(self.size(pool)) {
+                    self.break_jam(|_, stalled| stalled == pool, need.since, now);
                 }
                 break;
             }
@@ -658,7 +694,11 @@ impl<B: Backend> Accounts<B> {
         let Some(error) = account.dialing.verdict(has_just_failed, now) else { return };
         // On a full server, even a pinned backend is worth waiting for.
         let unusable = tally[Count::Opening] + tally[Count::Closing] + tally[Count::Own];
-        if tally[Count::Connections] <= unusable + if error.is_server_full() { 0 } else { tally[Count::Pinned] } {
+        let is_hopeless = match error.is_server_full() {
+            true => tally[Count::Connections] <= unusable,
+            false => account.is_retired || tally[Count::Connections] <= unusable + tally[Count::Pinned],
+        };
+        if is_hopeless {
             account.lanes.fail(&error.report(), |_| true);
         }
     }
@@ -677,8 +717,8 @@ impl<B: Backend> Accounts<B> {
             } else if closing > 0 {
                 closing -= 1;
             } else if !self.evict(cap, pool, since, now) {
-                if self.ledger.cap_tally(cap).is_jammed() && now >= since + JAM {
-                    self.break_jam(|ledger, stalled| ledger.caps(stalled).contains(cap), now);
+                if now >= since + JAM && self.ledger.is_cap_overrun(cap) {
+                    self.break_jam(|ledger, stalled| ledger.caps(stalled).contains(cap), since, now);
                 }
                 break;
             }

@@ -26,7 +26,7 @@ use crate::wire::{Report, sqlstate};
 const MAX_BACKLOG: usize = 2 * READ_LEN;
 /// How long an INSERT keeps its backend in a database whose clients ask for `lastval`.
 const KEEP: Duration = Duration::from_millis(100);
-/// A backend that has been in a lock call for this long counts as pinned.
+/// A backend counts as pinned once it has been in a lock call, or idle in a transaction after one, for this long.
 const BLOCKED: Duration = Duration::from_millis(50);
 
 pub struct Attached {
@@ -44,6 +44,8 @@ pub struct Attached {
     has_advanced_sequence: bool,
     is_running: bool,
     is_watched: bool,
+    /// Its transaction has a lock, but there was no permit to leave the pool with.
+    stays_in_pool: bool,
 }
 
 pub enum Pumped<'a> {
@@ -59,6 +61,7 @@ pub enum Timer {
     Call,
     Transaction,
     Blocked,
+    Guarding,
     Query,
     PinWait,
     LockIdle,
@@ -103,6 +106,7 @@ impl Attached {
             has_advanced_sequence: false,
             is_running: false,
             is_watched: false,
+            stays_in_pool: false,
         }
     }
 
@@ -436,7 +440,10 @@ impl Attached {
             _ => (idle_since.timeout(limits.idle_transaction_timeout), Timer::IdleTransaction),
         };
         let is_set_aside = self.lease.info.activity.is_set_aside.load(Ordering::Relaxed);
+        // Its client may be at work on a second connection.
+        let is_guarding = !is_set_aside && !self.is_running && !self.stays_in_pool && link.has_locked_in_transaction();
         activity
+            .min((if is_guarding { idle_since + BLOCKED } else { Moment::NEVER }, Timer::Guarding))
             .min((self.transaction_since.timeout(limits.transaction_timeout), Timer::Transaction))
             .min((if is_set_aside { Moment::NEVER } else { self.locking_since + BLOCKED }, Timer::Blocked))
             .min((self.call.as_ref().map_or(Moment::NEVER, |call| call.deadline()), Timer::Call))
@@ -461,6 +468,10 @@ impl Attached {
                 (_, Timer::ClientIdle) => return Err(idle_timeout()),
                 (_, Timer::LockIdle) => return Err(killed_by("lock_idle_timeout")),
                 (_, Timer::Blocked) => self.lease.note_pinned(PinKind::Lock, now),
+                (_, Timer::Guarding) if self.lease.request_pin(PinKind::Lock, false) => {
+                    self.lease.note_pinned(PinKind::Lock, now)
+                }
+                (_, Timer::Guarding) => self.stays_in_pool = true,
                 // The call may not have started yet, and then the cancel is lost.
                 (_, Timer::Call) => {
                     if let Some(error) = self.call.as_mut().and_then(|call| call.time_out(now + BLOCKED))

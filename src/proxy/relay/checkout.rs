@@ -93,11 +93,7 @@ pub fn give_up(front: &Frontend, pin: Option<PinKind>) -> Report {
         Some(outage) if pin.is_none() => format!("no backend came free, and no other can be opened: {outage}"),
         _ => pool.shortage(pin).to_string(),
     };
-    let error = Report::error(sqlstate::TOO_MANY_CONNECTIONS, format!("query_wait_timeout: {cause}"));
-    if front.settings().log_pooler_errors {
-        tracing::warn!("{} pooler error: {error}", front.client());
-    }
-    error
+    Report::error(sqlstate::TOO_MANY_CONNECTIONS, format!("query_wait_timeout: {cause}"))
 }
 
 pub fn query_timeout() -> Ending {

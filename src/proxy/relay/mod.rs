@@ -189,6 +189,9 @@ impl Relay {
 
     /// Ends a wait with an error. The client stays connected.
     fn refuse(&mut self, error: Report, step: &mut Step<'_, '_>) -> Result<(), Ending> {
+        if error.code == sqlstate::TOO_MANY_CONNECTIONS && self.front.settings().log_pooler_errors {
+            tracing::warn!("{} pooler error: {error}", self.front.client());
+        }
         self.state = match std::mem::take(&mut self.state) {
             State::Waiting(checkout) => {
                 checkout.abandon(&self.front);

@@ -202,7 +202,8 @@ impl<'a> Sender<'a> {
         let (kind, link) = (kind?, &mut *self.server.link);
         match std::mem::replace(&mut link.pin_gate, PinGate::Closed) {
             PinGate::Closed if link.pins().is_empty() => {
-                self.unpermitted = Some(kind.max(PinKind::Lock));
+                let least = if link.lone_begin.can_be_put_off() { PinKind::Lock } else { PinKind::LateLock };
+                self.unpermitted = Some(kind.max(least));
                 Some(Route::Held)
             }
             PinGate::Refusing(error) => {

@@ -48,6 +48,31 @@ cases!(login_follows_the_server {
 });
 
 #[test]
+fn login_that_began_before_the_revocation_is_checked_again() {
+    let cluster = Cluster::with_roles(&[]);
+    let rig = setup().on(&cluster).start();
+    rig.client_with(&ALICE).run("select 1");
+    let mut slow = Client::open(rig.port());
+    rig.db.run("alter role alice nologin");
+    let due = rig.db.value("select now() + '3 s'");
+    eventually("the promised time is over", || rig.db.value(&format!("select now() > '{due}'")) == "t");
+    let packet = rig::frontend::startup(&[ALICE[0], ("database", rig.db.name())]);
+    assert_eq!(slow.send(&[packet]).reply().fatal().code, "28000");
+}
+
+#[test]
+fn refused_server_login_is_told_at_once_if_only_retired_backends_are_left() {
+    needs_proxy!();
+    let cluster = Cluster::with_roles(&[]);
+    let rig = setup().on(&cluster).start();
+    let (mut old, mut new) = (rig.client_with(&ALICE), rig.client_with(&ALICE));
+    old.run("begin; select 1");
+    rig.db.run("alter role alice nologin");
+    rig.console().0.run("RECONNECT");
+    assert!(new.query("select 1").fatal().text.contains("not permitted to log in"));
+}
+
+#[test]
 fn client_that_could_not_be_checked_meets_no_old_backend() {
     needs_proxy!();
     let cluster = Cluster::with_roles(&[]);

@@ -40,11 +40,11 @@ fn spares_give_way_to_another_database_on_a_full_server() {
 #[test]
 fn waiters_that_leave_pass_no_cap_and_are_asked_about_together() {
     needs_proxy!();
-    let rig = setup().set("max_db_connections", 32).start();
+    let rig = setup().set("max_db_connections", 33).start();
     let (mut holder, mut crowd) = (rig.db.direct(), clients(&rig, 30));
     holder.run("select pg_advisory_lock(n) from generate_series(0, 29) n");
     let sessions = || rig.db.value("select sessions from pg_stat_database where datname = current_database()");
-    assert_backends_at_most(&rig.db, 32, || {
+    assert_backends_at_most(&rig.db, 33, || {
         for (n, client) in crowd.iter_mut().enumerate() {
             client.start(format!("select pg_advisory_lock({n})"));
         }

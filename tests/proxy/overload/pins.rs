@@ -28,6 +28,23 @@ cases!(hundred_workers_finish {
     workers_that_lock_in_a_transaction_finish: &["begin", "select pg_advisory_lock({n})", "commit"];
 });
 
+fn open_transactions_that_hold_a_lock_leave_the_pool(function: &str) {
+    let rig = setup().pool_size(4).start();
+    let mut guards = clients(&rig, 12);
+    for (n, guard) in guards.iter_mut().enumerate() {
+        guard.run("begin");
+        guard.run(format!("select {function}({n})"));
+    }
+    rig.client().run("select 'the work that the locks guard'");
+    assert_eq!(rig.db.held().len(), 12);
+}
+
+cases!(open_transactions_that_hold_a_lock_leave_the_pool {
+    transaction_lock_leaves_the_pool: "pg_advisory_xact_lock";
+    tried_transaction_lock_leaves_the_pool: "pg_try_advisory_xact_lock";
+    session_lock_in_an_open_transaction_leaves_the_pool: "pg_try_advisory_lock";
+});
+
 fn idle_state_stops_nobody(sql: &str) {
     let rig = setup().pool_size(20).start();
     let mut idlers = clients(&rig, 45);
@@ -114,6 +131,74 @@ cases!(default_leaves_room_on_the_server {
         "alice", "database's CONNECTION LIMIT";
 });
 
+fn holders_that_fill_the_server_can_work(lock: &str, work: &[&str]) {
+    needs_proxy!();
+    let setup = setup().on(&Cluster::with_roles(&["max_connections = 40"])).sql(CLAIM);
+    let setup = setup.sql("create procedure work() language sql as 'select 1'");
+    let rig = setup.pool_size(4).set("query_wait_timeout", 1).start();
+    let (holders, _) = pin_until_refused(&rig, lock);
+    let mut second = rig.client();
+    for sql in work {
+        second.run(sql);
+    }
+    assert_eq!(rig.db.held().len(), holders.len());
+}
+
+const MIGRATION: [&str; 2] = ["create table t ()", "do $$ begin execute format('drop table %I', 't'); end $$"];
+
+cases!(holders_that_fill_the_server_can_work {
+    holders_can_call_a_procedure: "select pg_advisory_lock({n})", &["call work()", "vacuum pg_am"];
+    holders_can_lock_in_a_transaction: "select pg_advisory_lock({n})",
+        &["begin", "select pg_advisory_xact_lock(-1)", "commit"];
+    holders_can_migrate: "select pg_advisory_lock({n})", &MIGRATION;
+    holders_in_a_routine_can_migrate: "select claim({n})", &MIGRATION;
+});
+
+fn waiters_leave_a_permit_for_the_transaction_that_they_wait_for(budget: &str) {
+    needs_proxy!();
+    let setup = setup().on(&Cluster::with_roles(&["max_connections = 40"]));
+    let rig = setup.pool_size(20).set("max_pinned_connections", budget).start();
+    let (mut first, mut writers) = (rig.client(), clients(&rig, 40));
+    first.run("begin; select from pg_am for share");
+    let mut blocker = rig.db.direct();
+    blocker.run("select pg_advisory_lock(1)");
+    for writer in &mut writers {
+        writer.start("begin").start("select pg_advisory_xact_lock(1)").start("commit");
+    }
+    eventually("the permits are gone", || {
+        let (blocked, waiting) = (rig.db.locks().len() - 1, waiting(&mut rig.console()));
+        blocked >= 18 && waiting > 0 && blocked + waiting == 40 && rig.db.value(IDLE_IN_TRANSACTION) == "1"
+    });
+    first.run("select pg_advisory_xact_lock(2)");
+    first.run("commit");
+    blocker.run("select pg_advisory_unlock(1)");
+    for writer in &mut writers {
+        for _ in 0..3 {
+            writer.reply().ok();
+        }
+    }
+}
+
+const IDLE_IN_TRANSACTION: &str = "select count(*) from pg_stat_activity where state = 'idle in transaction'";
+
+cases!(waiters_leave_a_permit_for_the_transaction_that_they_wait_for {
+    waiters_leave_a_permit_on_the_server: "auto";
+    waiters_leave_a_permit_in_the_pool: "4";
+});
+
+#[test]
+fn spares_that_no_pin_needs_are_closed() {
+    needs_proxy!();
+    let rig = setup().pool_size(2).start();
+    let mut holders = clients(&rig, 10);
+    for function in ["pg_advisory_lock", "pg_advisory_unlock"] {
+        for (n, holder) in holders.iter_mut().enumerate() {
+            holder.run(format!("select {function}({n})"));
+        }
+    }
+    eventually("only the pool is left", || rig.db.backends().len() <= 2);
+}
+
 #[test]
 fn room_that_others_give_up_is_found() {
     needs_proxy!();
@@ -188,6 +273,52 @@ cases!(refused_wait_fails_the_transaction {
         Some(other)
     }, "53300";
 });
+
+#[test]
+fn short_jam_fails_few_of_those_in_line() {
+    needs_proxy!();
+    let (rig, mut holder) = full_budget(0);
+    let mut writers = clients(&rig, 20);
+    for writer in &mut writers {
+        writer.start("begin; select 1").start("select pg_advisory_xact_lock(1)").start("commit");
+    }
+    eventually("one has given its backend up", || rig.proxy().log().contains("others need this transaction's backend"));
+    holder.run("select pg_advisory_unlock(1)");
+    let outcomes = writers.iter_mut().map(|writer| [writer.reply(), writer.reply(), writer.reply()]);
+    let committed = outcomes.filter(|[.., end]| end.tags() == ["COMMIT"]).count();
+    assert!((10..20).contains(&committed), "{committed} committed");
+}
+
+#[test]
+fn idle_transaction_does_not_hide_a_jam() {
+    needs_proxy!();
+    let rig = setup().pool_size(8).set("max_pinned_connections", 0).set("query_wait_timeout", 0).start();
+    let (mut idler, mut holders, mut writer) = (rig.client(), clients(&rig, 6), rig.client());
+    idler.run("begin; select 1");
+    for (n, holder) in holders.iter_mut().enumerate() {
+        holder.run("begin; select 1");
+        holder.run(format!("select pg_advisory_lock({n}); commit"));
+    }
+    writer.run("begin; select 1");
+    writer.start("select pg_advisory_xact_lock(1)").start("rollback");
+    wait_for_waiting(&mut rig.console(), 1);
+    assert_eq!(rig.client().value("select 1"), "1");
+    writer.reply().fails("53300");
+}
+
+#[test]
+fn begin_that_failed_is_not_put_off() {
+    needs_proxy!();
+    let (rig, mut holder) = full_budget(0);
+    rig.client().query("begin isolation level bogus").fails("42601");
+    let mut client = rig.client();
+    client.send(&[parse("", "select pg_advisory_lock(2)"), flush()]).read_until(b"1");
+    client.send(&[bind("", &[]), execute(), sync()]);
+    wait_for_waiting(&mut rig.console(), 1);
+    holder.run("select pg_advisory_unlock(1)");
+    assert_eq!(client.reply().ok().status(), Some('I'));
+    assert_eq!(rig.db.held(), ["2"]);
+}
 
 /// A pool of one whose budget is full, and its holder.
 fn full_budget(query_wait_timeout: usize) -> (Rig, Client) {

@@ -86,7 +86,7 @@ impl Crowd {
         let (count, pools) = (4 + world.dice.below(20), 1 + world.dice.below(POOLS));
         let client = |_| {
             let kind = world.dice.pick(&[PinKind::LockCall, PinKind::Lock, PinKind::Unknown, PinKind::State]);
-            let (first, later) = (Job::Pin(kind), Job::PinLater(kind.max(PinKind::Lock)));
+            let (first, later) = (Job::Pin(kind), Job::PinLater(kind.max(PinKind::LateLock)));
             let role = world.dice.one_in(10).then(|| StartupProfile::With(Vars::from_iter([("role", "ann")])));
             Client {
                 pool: world.dice.below(pools),

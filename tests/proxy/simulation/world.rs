@@ -257,6 +257,7 @@ impl World {
             reserve: limits.reserve,
             reserve_timeout: TICK * 2,
             login_retry: TICK * 2,
+            wait_timeout: super::DEADLINE,
             admission: self.admission[database(pool)],
         };
         // One at a time, as the pools are told. What is opened meanwhile is judged by the rules of its own pool.
