@@ -77,11 +77,12 @@ fn next_in_line_that_finds_its_pool_full_lets_the_others_try() {
 fn identical_calls_share_no_deadline() {
     needs_proxy!();
     let rig = setup().pool_size(1).set("query_wait_timeout", 1).start();
-    let (mut waiters, _blocker) = (clients(&rig, 4), rig.stranger());
-    waiters.iter_mut().for_each(|waiter| _ = waiter.start(LOCK));
-    // A parked client is not counted here, and its deadline would not be running.
-    wait_for_waiting(&mut rig.console(), 4);
+    let (mut waiters, _blocker) = (clients(&rig, 60), rig.stranger());
     for waiter in &mut waiters {
+        waiter.start(LOCK);
+    }
+    // If each deadline began when the one before had ended, the last would outlast the test's patience.
+    for waiter in waiters.iter_mut().rev() {
         assert!(waiter.reply().fails("53300").text.contains("pool_size is 1"));
     }
 }
