@@ -441,7 +441,8 @@ impl Attached {
         };
         let is_set_aside = self.lease.info.activity.is_set_aside.load(Ordering::Relaxed);
         // Its client may be at work on a second connection.
-        let is_guarding = !is_set_aside && !self.is_running && !self.stays_in_pool && link.has_locked_in_transaction();
+        let is_idle = !self.is_running && !self.is_stalled();
+        let is_guarding = is_idle && !is_set_aside && !self.stays_in_pool && link.has_locked_in_transaction();
         activity
             .min((if is_guarding { idle_since + BLOCKED } else { Moment::NEVER }, Timer::Guarding))
             .min((self.transaction_since.timeout(limits.transaction_timeout), Timer::Transaction))
