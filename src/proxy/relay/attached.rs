@@ -26,7 +26,8 @@ use crate::wire::{Report, sqlstate};
 const MAX_BACKLOG: usize = 2 * READ_LEN;
 /// How long an INSERT keeps its backend in a database whose clients ask for `lastval`.
 const KEEP: Duration = Duration::from_millis(100);
-/// A backend counts as pinned once it has been in a lock call, or idle in a transaction after one, for this long.
+/// A backend counts as pinned once it has been in a lock call for this long. In a full pool, so does one
+/// that has been idle in a transaction after such a call.
 const BLOCKED: Duration = Duration::from_millis(50);
 
 pub struct Attached {
@@ -44,8 +45,8 @@ pub struct Attached {
     has_advanced_sequence: bool,
     is_running: bool,
     is_watched: bool,
-    /// Its transaction has a lock, but there was no permit to leave the pool with.
-    stays_in_pool: bool,
+    /// When it was last found to be idle with a lock, and was left in its pool.
+    guard_checked: Moment,
 }
 
 pub enum Pumped<'a> {
@@ -106,7 +107,7 @@ impl Attached {
             has_advanced_sequence: false,
             is_running: false,
             is_watched: false,
-            stays_in_pool: false,
+            guard_checked: now,
         }
     }
 
@@ -442,9 +443,12 @@ impl Attached {
         let is_set_aside = self.lease.info.activity.is_set_aside.load(Ordering::Relaxed);
         // Its client may be at work on a second connection.
         let is_idle = !self.is_running && !self.is_stalled();
-        let is_guarding = is_idle && !is_set_aside && !self.stays_in_pool && link.has_locked_in_transaction();
+        let is_guarding = is_idle && !is_set_aside && link.has_locked_in_transaction() && front.shares_backends();
         activity
-            .min((if is_guarding { idle_since + BLOCKED } else { Moment::NEVER }, Timer::Guarding))
+            .min((
+                if is_guarding { idle_since.max(self.guard_checked) + BLOCKED } else { Moment::NEVER },
+                Timer::Guarding,
+            ))
             .min((self.transaction_since.timeout(limits.transaction_timeout), Timer::Transaction))
             .min((if is_set_aside { Moment::NEVER } else { self.locking_since + BLOCKED }, Timer::Blocked))
             .min((self.call.as_ref().map_or(Moment::NEVER, |call| call.deadline()), Timer::Call))
@@ -469,10 +473,13 @@ impl Attached {
                 (_, Timer::ClientIdle) => return Err(idle_timeout()),
                 (_, Timer::LockIdle) => return Err(killed_by("lock_idle_timeout")),
                 (_, Timer::Blocked) => self.lease.note_pinned(PinKind::Lock, now),
-                (_, Timer::Guarding) if self.lease.request_pin(PinKind::Lock, false) => {
-                    self.lease.note_pinned(PinKind::Lock, now)
+                // As state, it leaves room for session locks.
+                (_, Timer::Guarding)
+                    if front.pool().is_saturated(now) && self.lease.request_pin(PinKind::State, false) =>
+                {
+                    self.lease.note_pinned(PinKind::State, now)
                 }
-                (_, Timer::Guarding) => self.stays_in_pool = true,
+                (_, Timer::Guarding) => self.guard_checked = now,
                 // The call may not have started yet, and then the cancel is lost.
                 (_, Timer::Call) => {
                     if let Some(error) = self.call.as_mut().and_then(|call| call.time_out(now + BLOCKED))

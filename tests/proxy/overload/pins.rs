@@ -45,6 +45,29 @@ cases!(open_transactions_that_hold_a_lock_leave_the_pool {
     session_lock_in_an_open_transaction_leaves_the_pool: "pg_try_advisory_lock";
 });
 
+fn idle_transactions_keep_to_their_bounds(mode: &str, begun: usize) {
+    needs_proxy!();
+    let setup = setup().set("pool_mode", mode).pool_size(4).set("max_pinned_connections", 2);
+    let rig = setup.set("query_wait_timeout", 1).start();
+    let mut guards = Vec::new();
+    loop {
+        let mut guard = rig.client();
+        if guard.query("begin").error().is_some() {
+            break;
+        }
+        guard.run(format!("select pg_try_advisory_xact_lock({})", guards.len()));
+        guards.push(guard);
+    }
+    assert_eq!((guards.len(), rig.db.held().len()), (begun, begun));
+    guards.pop();
+    assert_eq!(rig.client().value("select pg_try_advisory_lock(-1)"), "t");
+}
+
+cases!(idle_transactions_keep_to_their_bounds {
+    idle_transactions_leave_half_of_the_budget_for_locks: "transaction", 4 + 1;
+    idle_transactions_stay_in_a_session_pool: "session", 4;
+});
+
 fn idle_state_stops_nobody(sql: &str) {
     let rig = setup().pool_size(20).start();
     let mut idlers = clients(&rig, 45);
