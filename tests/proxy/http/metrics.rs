@@ -38,6 +38,19 @@ fn pins_hold_times_and_events_are_counted_without_keys_or_queries() {
 }
 
 #[test]
+fn a_client_that_waits_for_a_permit_is_counted() {
+    needs_proxy!();
+    let (rig, web) = start(setup().pool_size(1).set("max_pinned_connections", 2));
+    let (mut first, mut second) = (rig.client(), rig.client());
+    first.run("create temp table scratch ()");
+    second.start("listen news");
+    eventually_eq("the waiter", 1.0, || sum(&web, "pin_budget_waiting", &[]));
+    first.close();
+    second.reply().ok();
+    eventually_eq("no waiter", 0.0, || sum(&web, "pin_budget_waiting", &[]));
+}
+
+#[test]
 fn a_client_that_waits_for_a_backend_is_counted() {
     needs_proxy!();
     let (rig, web) = start(setup().pool_size(1));
