@@ -129,6 +129,10 @@ impl Database {
         self.is_removed.load(Ordering::Relaxed)
     }
 
+    pub fn has_had_login(&self) -> bool {
+        self.totals()[stats::Count::Logins] > 0
+    }
+
     pub(super) fn cap(&self) -> &CapId {
         &self.cap
     }
@@ -226,7 +230,7 @@ impl Database {
         for plan in tenants.plans.values().filter(|plan| Arc::strong_count(plan) > 1) {
             plan.pool.used.set(now);
         }
-        let is_strangers = is_automatic && self.totals()[stats::Count::Logins] == 0;
+        let is_strangers = is_automatic && !self.has_had_login();
         let is_stale = |pool: &Pool| {
             let config = pool.config();
             let life = if self.is_removed() {

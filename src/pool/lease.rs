@@ -106,6 +106,11 @@ impl Lease {
         &self.profile
     }
 
+    /// Nothing is on its way to it. Until a cancel has landed, it could hit whatever is sent next.
+    pub fn is_quiet(&self) -> bool {
+        self.backend.connection.backlog().is_none() && self.info.activity.cancels.load(Ordering::Acquire) == 0
+    }
+
     /// Why an idle backend must not be handed out.
     pub fn fault(&self) -> Option<&'static str> {
         self.info.retirement().or_else(|| (!self.backend.is_alive()).then_some("the server closed an idle connection"))

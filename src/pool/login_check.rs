@@ -59,6 +59,13 @@ impl LoginChecks {
         connected < self.unchecked.get()
     }
 
+    fn distrust_backends(&self, pool: &Pool) {
+        self.unchecked.set(Moment::now());
+        for clean in pool.extract(|clean| self.distrusts(clean.info.connected)) {
+            clean.into_lease().give_back();
+        }
+    }
+
     /// The error is the server's own, from a real login.
     pub async fn check(&self, pool: &Arc<Pool>, profile: &StartupProfile) -> Result<(), Report> {
         let _alone = self.asking.lock().await;
@@ -66,25 +73,21 @@ impl LoginChecks {
         if let Some(answer) = self.known(profile, asked) {
             return answer;
         }
+        let mut answer = Ok(());
         // A pause is a promise to leave the server alone.
-        let is_paused = pool.database.admission() >= Admission::Paused;
-        let answer = match if is_paused { Err(None) } else { ask(pool, profile).await.map_err(Some) } {
-            Ok(()) => Ok(()),
-            Err(Some(error)) if !error.is_passing() => Err(error.report()),
-            Err(error) => {
-                if let Some(error) = error {
-                    let (database, user) = (&pool.database.name, &pool.user.name);
-                    tracing::warn!(
-                        "{database}/{user}: a login cannot be checked, so the backends will be replaced: {error}"
-                    );
-                }
-                self.unchecked.set(Moment::now());
-                for clean in pool.extract(|clean| self.distrusts(clean.info.connected)) {
-                    clean.into_lease().give_back();
-                }
-                Ok(())
+        if pool.database.admission() >= Admission::Paused {
+            self.distrust_backends(pool);
+        } else if let Err(error) = ask(pool, profile).await {
+            if error.is_passing() {
+                let (database, user) = (&pool.database.name, &pool.user.name);
+                tracing::warn!(
+                    "{database}/{user}: a login cannot be checked, so the backends will be replaced: {error}"
+                );
+                self.distrust_backends(pool);
+            } else {
+                answer = Err(error.report());
             }
-        };
+        }
         self.note(profile.clone(), asked, answer.clone());
         answer
     }

@@ -16,11 +16,7 @@ use crate::wire::request::{self, *};
 use crate::wire::{Report, put_frame};
 
 /// A statement with none of these, and no details, takes any backend.
-const NEEDS_MORE: Effects = Effects::LOCKS
-    .union(Effects::OBJECTS)
-    .union(Effects::BLOCKS)
-    .union(Effects::PERMANENT)
-    .union(Effects::READS_SEQUENCE);
+const NEEDS_MORE: Effects = PinKind::EFFECTS.union(Effects::READS_SEQUENCE);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub struct Demand {

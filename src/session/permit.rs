@@ -30,12 +30,16 @@ pub enum PinGate {
 }
 
 impl PinKind {
+    /// A statement with none of these needs no permit.
+    pub(super) const EFFECTS: Effects =
+        Effects::LOCKS.union(Effects::OBJECTS).union(Effects::BLOCKS).union(Effects::PERMANENT);
+
     pub fn of(verdict: &Verdict) -> Option<PinKind> {
         let effects = verdict.effects;
-        let (may_lock, may_leave_state) = (effects.contains(Effects::LOCKS), effects.intersects(Effects::OBJECTS));
-        if !may_lock && !may_leave_state && !effects.intersects(Effects::BLOCKS | Effects::PERMANENT) {
+        if !effects.intersects(PinKind::EFFECTS) {
             return None;
         }
+        let (may_lock, may_leave_state) = (effects.contains(Effects::LOCKS), effects.intersects(Effects::OBJECTS));
         match verdict.command() {
             _ if effects.contains(Effects::TAKES) => Some(PinKind::LockCall),
             _ if effects.contains(Effects::BLOCKS) => Some(PinKind::Lock),

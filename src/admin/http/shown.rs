@@ -4,16 +4,15 @@
 use crate::config::FALLBACK_DATABASE;
 use crate::pool::{CONSOLE, Database, Pool};
 use crate::setup::Setup;
-use crate::stats::Count;
 
 pub fn database(database: &Database, setup: &Setup) -> bool {
-    database.name != CONSOLE && (is_named(database, setup) || has_had_login(database))
+    database.name != CONSOLE && (is_named(database, setup) || database.has_had_login())
 }
 
 /// One that the configuration names is shown before any login if it fails, so that an alert can fire, or
 /// if it is kept open.
 pub fn pool(pool: &Pool, setup: &Setup) -> bool {
-    if has_had_login(&pool.database) && pool.greetings.defaults().is_some() {
+    if pool.database.has_had_login() && pool.greetings.defaults().is_some() {
         return true;
     }
     let (config, user) = (&setup.config, &pool.user.name);
@@ -29,8 +28,4 @@ pub fn pool(pool: &Pool, setup: &Setup) -> bool {
 
 fn is_named(database: &Database, setup: &Setup) -> bool {
     database.name != FALLBACK_DATABASE && setup.config.databases.contains_key(&database.name)
-}
-
-fn has_had_login(database: &Database) -> bool {
-    database.totals()[Count::Logins] > 0
 }

@@ -129,7 +129,7 @@ impl Ledger {
     }
 
     pub fn add_pool(&mut self, caps: Caps) -> PoolId {
-        self.pools.insert(PoolLine { caps, size: 0, tally: Tally::default() })
+        self.pools.insert(PoolLine { caps, size: UNLIMITED, tally: Tally::default() })
     }
 
     pub fn set_size(&mut self, pool: PoolId, size: usize) {
@@ -189,6 +189,10 @@ impl Ledger {
         &self.pools[pool].caps
     }
 
+    pub fn database_cap(&self, pool: PoolId) -> &CapId {
+        &self.caps(pool)[0]
+    }
+
     pub fn pool_tally(&self, pool: PoolId) -> &Tally {
         &self.pools[pool].tally
     }
@@ -231,7 +235,7 @@ impl Ledger {
 
     /// Whether `max_pinned_connections` has a place for one more. `reserved` places count as taken.
     pub fn fits_budget(&self, pool: PoolId, kind: PinKind, reserved: usize) -> bool {
-        let Cap { limit, tally, .. } = &self.caps[self.caps(pool)[0].index()];
+        let Cap { limit, tally, .. } = &self.caps[self.database_cap(pool).index()];
         limit.pinned.is_none_or(|size| {
             tally[Count::Budgeted] + reserved < size
                 && (!kind.may_be_state() || tally[Count::BudgetedState] + reserved < share(kind, size, true))
@@ -262,7 +266,7 @@ impl Ledger {
                 return Err(Shortage::Pins(*limit, room));
             }
         }
-        let (database, tally) = (&self.caps[self.caps(pool)[0].index()], self.pool_tally(pool));
+        let (database, tally) = (&self.caps[self.database_cap(pool).index()], self.pool_tally(pool));
         let fits_budget = self.fits_budget(pool, kind, reserved(&database.tally));
         let budget = database.limit.pinned.unwrap_or(UNLIMITED);
         // A pool of one with no budget would otherwise never pin at all.

@@ -157,7 +157,6 @@ impl<B: Backend> Accounts<B> {
                 worker,
             },
         );
-        self.ledger.set_size(id, UNLIMITED);
         (id, lanes)
     }
 
@@ -245,7 +244,7 @@ impl<B: Backend> Accounts<B> {
 
     /// How many more backends the pool's database may have outside its pools, or `None` if it has too many.
     fn room_outside(&self, pool: PoolId) -> Option<usize> {
-        let database = &self.ledger.caps(pool)[0];
+        let database = self.ledger.database_cap(pool);
         let size = self.ledger.limit(database).pinned.unwrap_or(UNLIMITED);
         size.checked_sub(self.ledger.cap_tally(database)[Count::Outside])
     }
@@ -747,7 +746,7 @@ impl<B: Backend> Accounts<B> {
         while let Some(&(entry, _)) = self.own_line.get(index) {
             let pool = self.ledger.entry(entry).pool;
             match self.full_cap(pool, true) {
-                _ if self.ledger.cap_tally(&self.ledger.caps(pool)[0])[Count::Own] > 0 => {}
+                _ if self.ledger.cap_tally(self.ledger.database_cap(pool))[Count::Own] > 0 => {}
                 Some(cap) if self.ledger.cap_tally(&cap)[Count::Closing] > 0 => {}
                 Some(cap) => _ = self.evict(&cap, pool, Moment::default(), now),
                 None => {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use crate::pool::{CONSOLE, Database, Pooler};
 use crate::setup::Setup;
-use crate::stats::Count;
 use crate::wire::{Report, sqlstate};
 
 /// `None` if the configuration has no such database.
@@ -12,7 +11,7 @@ pub fn find(pooler: &Arc<Pooler>, setup: &Setup, name: &str) -> Result<Option<Ar
     let is_automatic = |name: &str| name != CONSOLE && !setup.config.databases.contains_key(name);
     if is_automatic(name) && pooler.known_database(name).is_none() && setup.config.database(name).is_some() {
         let mut unused = pooler.databases();
-        unused.retain(|database| is_automatic(&database.name) && database.totals()[Count::Logins] == 0);
+        unused.retain(|database| is_automatic(&database.name) && !database.has_had_login());
         if unused.len() >= setup.settings().max_login_connections.max(1) {
             return Err(Report::fatal(
                 sqlstate::TOO_MANY_CONNECTIONS,

@@ -135,15 +135,9 @@ impl Attached {
         self.lease.backend.connection.leave_batch();
     }
 
-    /// Until a cancel has landed, it could hit whatever is sent next.
-    fn is_quiet(&self) -> bool {
-        self.lease.backend.connection.backlog().is_none()
-            && self.lease.info.activity.cancels.load(Ordering::Acquire) == 0
-    }
-
     pub fn accepts_input(&self, front: &Frontend) -> bool {
         let is_read = front.backlog().is_none_or(|backlog| backlog < MAX_BACKLOG);
-        self.link().accepts_input() && self.is_quiet() && is_read && !self.is_stalled()
+        self.link().accepts_input() && self.lease.is_quiet() && is_read && !self.is_stalled()
     }
 
     /// Returns how much of `input` was used.
@@ -248,7 +242,7 @@ impl Attached {
         if is_over {
             self.leave_batch();
         }
-        let is_settled = is_over && self.is_quiet();
+        let is_settled = is_over && self.lease.is_quiet();
         if is_settled {
             let Lease { backend, server_database, info, .. } = &mut *self.lease;
             let (session, cx) = front.session(Some(server_database), now);

@@ -1,7 +1,5 @@
 //! When a client leaves or is ended: what it is told, and what becomes of its backend.
 
-use std::sync::atomic::Ordering;
-
 use super::frontend::Frontend;
 use crate::pool::Lease;
 use crate::proxy::{log_close, send_fatal};
@@ -63,8 +61,7 @@ impl Ending {
 
     fn dispose(&self, lease: Box<Lease>, is_shared: bool) {
         let link = &lease.backend.link;
-        let is_quiet =
-            lease.info.activity.cancels.load(Ordering::Acquire) == 0 && lease.backend.connection.backlog().is_none();
+        let is_quiet = lease.is_quiet();
         let loss = if let Ending::Lost(report) = self { Some(report.message.as_str()) } else { None };
         match (loss.or(lease.info.retirement()), link.departure()) {
             (Some(reason), _) => lease.close(reason),
