@@ -21,6 +21,12 @@ pub struct Snapshot {
     pub nameless: Watch,
     /// The first such object.
     pub nameless_route: Option<String>,
+    /// Covers every routine that resets settings.
+    pub resets: Watch,
+    /// The settings that login triggers name.
+    pub login_settings: Vec<Box<[u8]>>,
+    /// Some sequence hands each session several values at once, which `DISCARD SEQUENCES` wastes.
+    pub caches_sequences: bool,
     pub fingerprints: [Vec<u8>; 2],
 }
 

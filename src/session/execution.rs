@@ -15,8 +15,16 @@ use crate::wire::request::Parameter;
 const MAX_DOUBTED_SETTINGS: usize = 1000;
 
 /// Statements with none of these need no more than their effects noted.
-const NOTABLE: Effects =
-    Effects::WRITES.union(Effects::BEGINS).union(Effects::COMMITS).union(Effects::ADVANCES_SEQUENCE).complement();
+const NOTABLE: Effects = Effects::WRITES
+    .union(Effects::BEGINS)
+    .union(Effects::COMMITS)
+    .union(Effects::ADVANCES_SEQUENCE)
+    .union(Effects::FOLDS)
+    .union(Effects::KEEPS_PLANS)
+    .union(Effects::REINTERPRETS)
+    .union(Effects::READS_CUSTOM)
+    .union(Effects::PRECEDES_SNAPSHOT)
+    .complement();
 
 /// A portal that must be watched when it is executed.
 #[derive(Debug)]

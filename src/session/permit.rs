@@ -45,7 +45,7 @@ impl PinKind {
             _ if effects.contains(Effects::BLOCKS) => Some(PinKind::Lock),
             // These only let go.
             Some(Command::LockCall | Command::DiscardAll | Command::DeallocateAll) => None,
-            Some(Command::Deallocate(_) | Command::Cleanup { .. }) => None,
+            Some(Command::Deallocate(_) | Command::Cleanup { .. } | Command::Set | Command::Signal { .. }) => None,
             None if effects.contains(Effects::CREATES_TEMP) => Some(PinKind::State),
             None if may_lock && may_leave_state => Some(PinKind::Unknown),
             None if may_lock => Some(PinKind::Lock),

@@ -22,6 +22,24 @@ pub struct ResetTarget {
     pub local: bool,
 }
 
+/// The settings that decide what a statement's text means.
+pub const PARSE_SETTINGS: [&[u8]; 11] = [
+    b"array_nulls",
+    b"backslash_quote",
+    b"client_encoding",
+    b"datestyle",
+    b"intervalstyle",
+    b"lc_monetary",
+    b"standard_conforming_strings",
+    b"timezone",
+    b"timezone_abbreviations",
+    b"transform_null_equals",
+    b"xmloption",
+];
+
+/// Stands among [`Details::defines`] for any whose name is computed. No setting has this name.
+pub const UNKNOWN_SETTING: &[u8] = b"?";
+
 const CLEANUP: Option<Command> = Some(Command::Cleanup { unlocks_all: false, resets_all: false });
 
 /// What the first word alone says. It decides how the rest of the statement is read.

@@ -2,7 +2,7 @@
 
 bitflags::bitflags! {
     #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-    pub struct Effects: u32 {
+    pub struct Effects: u64 {
         /// May take or release a session lock in a way that cannot be counted.
         const LOCKS = 1;
         /// May change the settings that its verdict names.
@@ -43,6 +43,24 @@ bitflags::bitflags! {
         const DYNAMIC = 1 << 23;
         /// Says in so many words that it creates a temporary object.
         const CREATES_TEMP = 1 << 24;
+
+        /// What the server keeps of it, once prepared, depends on the session or the moment: it has `'now'`,
+        /// or reaches an IMMUTABLE routine that is not.
+        const FOLDS = 1 << 25;
+        /// Runs a routine whose own statements do that. The backend keeps their plans.
+        const KEEPS_PLANS = 1 << 26;
+        /// May change one of [`PARSE_SETTINGS`](super::PARSE_SETTINGS), if only for its transaction.
+        const REINTERPRETS = 1 << 27;
+        /// May read a custom setting, and so tell one that was never set from an empty one.
+        const READS_CUSTOM = 1 << 28;
+        /// Runs code that may reset the settings that its verdict names.
+        const RESETS = 1 << 29;
+        /// Runs code that may reset all settings.
+        const RESETS_ALL = 1 << 30;
+        /// Has a statement that must run before its transaction takes a snapshot.
+        const PRECEDES_SNAPSHOT = 1 << 31;
+        /// May change what new sessions start with.
+        const ALTERS_DEFAULTS = 1 << 32;
     }
 }
 

@@ -18,7 +18,7 @@ mod vocabulary;
 
 pub use analyzer::{Analyzer, analyze, analyze_routine};
 pub use arguments::Argument;
-pub use command::{setting_effects, setting_names};
+pub use command::{PARSE_SETTINGS, UNKNOWN_SETTING, setting_effects, setting_names};
 pub use dialect::Dialect;
 pub use effects::Effects;
 pub use literal::{decode_hex, hex_of, quote, text_of};

@@ -40,12 +40,18 @@ pub struct Details {
     pub calls: Vec<CallSite>,
     /// Settings that may change, in lower case.
     pub settings: Vec<Box<[u8]>>,
+    /// Custom settings that it sets or resets by name, if only for its transaction. They never read NULL again.
+    pub defines: Vec<Box<[u8]>>,
+    /// Settings that it gives a number that is not whole, with that number. The server shows only six digits.
+    pub numbers: Vec<(Box<[u8]>, Box<[u8]>)>,
     pub setting_calls: Vec<SettingCall>,
     pub resets: Vec<Reset>,
     /// Each `DEALLOCATE ALL`: its position among the statements, and its text from the end of the one before.
     pub full_deallocations: Vec<(usize, Range<usize>)>,
     /// Prepared statements that the SQL names, in order.
     pub statements: Vec<(StatementUse, Box<[u8]>)>,
+    /// Databases in which the server wants no other session: it drops, renames, moves or copies them.
+    pub vacates: Vec<Box<[u8]>>,
 }
 
 /// Text that is, as a whole, something that the proxy handles specially.
@@ -60,6 +66,13 @@ pub enum Command {
         unlocks_all: bool,
         resets_all: bool,
     },
+    /// Only statements that `SET` a value for the session.
+    Set,
+    /// A single call of `pg_cancel_backend` or `pg_terminate_backend`.
+    Signal {
+        terminates: bool,
+        pid: Argument,
+    },
 }
 
 /// A call of `set_config` whose effect depends on its parameters.
@@ -67,6 +80,7 @@ pub enum Command {
 pub struct SettingCall {
     pub name: Argument,
     pub value: Argument,
+    pub is_local: bool,
 }
 
 /// A statement that returns settings to the backend's defaults, which are not the client's.

@@ -75,7 +75,7 @@ impl Pass<'_> {
         match (&name, &value) {
             (Argument::Text(_), Argument::Text(_) | Argument::Null) => {}
             (Argument::Text(_) | Argument::Parameter(_), _) if runs_now => {
-                self.list(SettingCall { name, value }, |details| &mut details.setting_calls);
+                self.list(SettingCall { name, value, is_local: false }, |details| &mut details.setting_calls);
             }
             (Argument::Text(_), _) => {}
             _ => self.add(unknown),
