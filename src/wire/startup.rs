@@ -124,6 +124,11 @@ pub fn peek_len(input: &[u8]) -> Result<Option<usize>, Report> {
     }
 }
 
+/// Whether a Terminate stands where a packet should. Its first four bytes are no allowed length.
+pub fn is_terminate(input: &[u8]) -> bool {
+    input.starts_with(b"X\0\0\0")
+}
+
 fn unsupported(code: u32) -> Report {
     Report::fatal(
         sqlstate::FEATURE_NOT_SUPPORTED,

@@ -3,12 +3,12 @@
 use bytes::Bytes;
 use pgwire::messages::startup::Authentication;
 
-use super::Login;
 use super::judgement::{Admission, Judgement};
+use super::{Login, handshake};
 use crate::auth::scram::{self, AwaitingProof};
 use crate::auth::{Credential, Demand, PasswordMethod, ScramError, ScramKeys};
 use crate::backend::Secrets;
-use crate::wire::request::PASSWORD;
+use crate::wire::request::{PASSWORD, TERMINATE};
 use crate::wire::{CodecError, Cursor, Frame, Frames, Report, put};
 
 /// Twice the longest password that PostgreSQL takes.
@@ -95,6 +95,7 @@ async fn ask(login: &mut Login<'_>, question: Authentication) -> Result<Bytes, C
     login.connection.send(&mut login.out).await?;
     match login.connection.next(FRAMES).await? {
         Frame { tag: PASSWORD, body } => Ok(body),
+        Frame { tag: TERMINATE, .. } => Err(handshake::left()),
         Frame { tag, .. } => {
             Err(Report::protocol(format!("expected password response, got message type {tag}")).into())
         }

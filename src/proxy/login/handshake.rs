@@ -31,6 +31,11 @@ pub async fn open(
     (connection, opening)
 }
 
+/// For a client that has sent a Terminate. It is told nothing, since it may have nobody left to take an error.
+pub fn left() -> CodecError {
+    io::Error::from(io::ErrorKind::UnexpectedEof).into()
+}
+
 async fn converse(
     slot: &mut Option<Connection>,
     setup: &Setup,
@@ -53,7 +58,11 @@ async fn converse(
     let (mut may_ask_ssl, mut may_ask_gss) = (true, true);
     loop {
         let connection = slot.as_mut().ok_or(io::Error::from(io::ErrorKind::NotConnected))?;
-        let packet = ticket.guard(connection.next(StartupPackets)).await?;
+        let packet = ticket.guard(connection.next(StartupPackets)).await;
+        if packet.is_err() && startup::is_terminate(connection.unread()) {
+            return Err(left());
+        }
+        let packet = packet?;
         ticket.note_progress();
         let (asked_for, acceptor) = match startup::read(&packet)? {
             Packet::Cancel { pid, secret } => return Ok(Opening::Cancel { pid, secret: secret.into() }),
@@ -71,6 +80,9 @@ async fn converse(
             Packet::Gss if take(&mut may_ask_gss) => ("GSSAPI encryption", None),
             request => return Err(startup::out_of_turn(&request).into()),
         };
+        if startup::is_terminate(connection.unread()) {
+            return Err(left());
+        }
         // Bytes that did not wait for the answer may be someone else's.
         let spoke_early = !connection.unread().is_empty();
         connection.send(&mut BytesMut::from(if acceptor.is_some() { "S" } else { "N" })).await?;
