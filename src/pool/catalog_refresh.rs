@@ -55,6 +55,15 @@ impl Schedule {
         catalog.changed();
     }
 
+    /// The name may mean another database now, so the next backend reads the snapshot before it serves.
+    pub fn start_over(&self, catalog: &Catalog) {
+        let mut times = self.times.lock();
+        times.is_expired = true;
+        times.reading_allowed = Moment::default();
+        drop(times);
+        catalog.changed();
+    }
+
     /// After a reload, the snapshot is believed again.
     pub fn forget_strays(&self, catalog: &Catalog) {
         self.times.lock().has_stray = false;
@@ -102,7 +111,7 @@ pub fn tend(pool: &Arc<Pool>, database: &Arc<ServerDatabase>, activity: Activity
     let is_sweep_due = times.needs_sweep() && now >= times.swept + PERIOD;
     let is_reading_due = database.catalog.needs_reading() && now >= times.reading_allowed;
     let is_due = is_sweep_due || activity.has_clients && (now >= check_due || is_reading_due);
-    if !is_due || database.schedule.running.try_lock().is_err() {
+    if !is_due || !pool.database.allows_upkeep(now) || database.schedule.running.try_lock().is_err() {
         return;
     }
     let Ok(asking) = pool.upkeep.clone().try_lock_owned() else { return };

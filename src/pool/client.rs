@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::accounts::Recipient;
-use super::{Clean, Database, User};
+use super::{Clean, Database, User, keys};
 use crate::clock::{AtomicMoment, Moment};
 use crate::net::Address;
 use crate::session::{Note, Vars};
@@ -79,6 +79,11 @@ pub struct Presence {
 }
 
 impl Client {
+    /// The one in its BackendKeyData. No process has it, and no other client of this process or of a peer.
+    pub fn pid(&self) -> u32 {
+        keys::pid_of(self.key)
+    }
+
     pub fn state(&self) -> ClientState {
         [ClientState::Idle, ClientState::Waiting, ClientState::Parked, ClientState::Active]
             [usize::from(self.presence.state.load(Ordering::Relaxed))]

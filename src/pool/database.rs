@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::accounts::{CapId, Count, Limit};
 use super::{BackendInfo, HoldTimes, Plan, Pool, PoolConfig, Pooler};
-use crate::clock::Moment;
+use crate::clock::{AtomicMoment, Moment};
 use crate::config::LoadBalance;
 use crate::session::Pins;
 use crate::setup::Setup;
@@ -21,6 +21,7 @@ use crate::wire::{Report, sqlstate};
 const UNREACHED_LIFE: Duration = Duration::from_secs(10);
 /// And one in a database of the `*` entry that nobody has logged in to, backends and all.
 const STRANGERS_LIFE: Duration = Duration::from_secs(1);
+const RENEWED: &str = "its database may have been dropped or renamed";
 
 /// Which clients may have a backend.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
@@ -74,6 +75,8 @@ struct Tenants {
     pools: BTreeMap<String, Arc<Pool>>,
     /// By client user.
     plans: BTreeMap<String, Arc<Plan>>,
+    /// Pools that were replaced, until nothing refers to them.
+    former: Vec<Arc<Pool>>,
 }
 
 pub struct Database {
@@ -86,6 +89,7 @@ pub struct Database {
     is_removed: AtomicBool,
     cap: CapId,
     admission: AtomicU8,
+    upkeep_resumes: AtomicMoment,
     /// One for each thread.
     counters: Box<[Counters]>,
     tenants: Mutex<Tenants>,
@@ -104,6 +108,7 @@ impl Database {
             hold_times: HoldTimes::default(),
             is_removed: AtomicBool::new(false),
             admission: AtomicU8::new(Admission::Open as u8),
+            upkeep_resumes: AtomicMoment::default(),
             tenants: Mutex::default(),
         }
     }
@@ -224,12 +229,55 @@ impl Database {
         }
     }
 
+    /// No backend is opened or used for the proxy's own sake before then.
+    pub(super) fn suspend_upkeep(&self, until: Moment) {
+        self.upkeep_resumes.set(until);
+    }
+
+    pub(super) fn allows_upkeep(&self, now: Moment) -> bool {
+        now >= self.upkeep_resumes.get()
+    }
+
+    /// Replaces its pools, so that nothing survives that they have learnt about the server's database.
+    /// A client keeps its old pool until it is told to refresh.
+    pub(super) fn renew_pools(self: &Arc<Self>) {
+        self.renew(&mut self.tenants.lock());
+    }
+
+    /// The same, unless a client has a plan. One that is logging in has it before it is counted.
+    /// Says whether they were replaced.
+    pub(super) fn renew_unused_pools(self: &Arc<Self>) -> bool {
+        let mut tenants = self.tenants.lock();
+        let is_unused = tenants.plans.values().all(|plan| Arc::strong_count(plan) == 1);
+        if is_unused {
+            self.renew(&mut tenants);
+        }
+        is_unused
+    }
+
+    fn renew(self: &Arc<Self>, tenants: &mut Tenants) {
+        tenants.plans.clear();
+        for (user, pool) in std::mem::take(&mut tenants.pools) {
+            let config = pool.config();
+            config.server_database.schedule.start_over(&config.server_database.catalog);
+            pool.retire_all(RENEWED);
+            tenants.former.push(pool);
+            if config.is_forced {
+                self.pool_in(tenants, &self.pooler.setup(), &user);
+            }
+        }
+    }
+
     /// Notes which pools have clients, and forgets those that have had none for `life`.
     pub(super) fn prune(&self, life: Duration, is_automatic: bool, now: Moment) {
         let mut tenants = self.tenants.lock();
         for plan in tenants.plans.values().filter(|plan| Arc::strong_count(plan) > 1) {
             plan.pool.used.set(now);
         }
+        tenants.former.retain(|pool| {
+            pool.retire_all(RENEWED);
+            Arc::strong_count(pool) > 1
+        });
         let is_strangers = is_automatic && !self.has_had_login();
         let is_stale = |pool: &Pool| {
             let config = pool.config();

@@ -57,7 +57,8 @@ fn tick(pooler: &Pooler, queries: &mut HashMap<String, u64>, now: Moment) {
         for pool in database.pools() {
             let (config, has_clients) = (pool.config(), pool.used.get() == now);
             close_idle(&pool, &config, now);
-            let min_size = if has_clients || config.is_forced { config.limits.min_pool_size } else { 0 };
+            let is_wanted = (has_clients || config.is_forced) && database.allows_upkeep(now);
+            let min_size = if is_wanted { config.limits.min_pool_size } else { 0 };
             if pool.accounts(|accounts| accounts.review(pool.id(), min_size, Moment::now())) {
                 tracing::warn!("{}/{}: taking connection from reserve_pool", database.name, pool.user.name);
             }

@@ -11,7 +11,7 @@ use parking_lot::{Mutex, RwLock};
 use super::accounts::{Accounts, Action, CapId, Count, Limit};
 use super::server::Server;
 use super::{Admission, BackendInfo, Clean, Client, Database, Events, Order, Permit, Pool, Registered};
-use super::{ServerDatabase, User, janitor, opening};
+use super::{ServerDatabase, User, janitor, keys, opening};
 use crate::backend::Target;
 use crate::clock::Moment;
 use crate::config::FALLBACK_DATABASE;
@@ -23,6 +23,9 @@ use crate::wire::{Report, sqlstate};
 
 /// The console's clients are listed under this database, which has no pools.
 pub const CONSOLE: &str = "pgbouncer";
+
+/// So many pids in a row are taken only if nearly all are.
+const MOST_PID_TRIES: usize = 100;
 
 /// The hosts, the port and the database's name there.
 type ServerDatabaseKey = (Vec<String>, u16, String);
@@ -46,8 +49,8 @@ pub struct Pooler {
     cap: CapId,
     /// By what each says of itself.
     servers: Mutex<HashMap<Vec<u8>, Weak<Server>>>,
-    /// By cancel key.
-    clients: DashMap<u64, Arc<Client>, foldhash::fast::RandomState>,
+    /// By pid.
+    clients: DashMap<u32, Arc<Client>, foldhash::fast::RandomState>,
     client_count: AtomicUsize,
     databases: RwLock<BTreeMap<String, Arc<Database>>>,
     users: Mutex<BTreeMap<String, Arc<User>>>,
@@ -202,7 +205,7 @@ impl Pooler {
 
     pub(super) fn server_database(&self, target: &Target) -> Arc<ServerDatabase> {
         let key = (target.hosts.clone(), target.port, target.dbname.clone());
-        shared(&self.server_databases, key, || ServerDatabase { dbname: target.dbname.clone(), ..Default::default() })
+        shared(&self.server_databases, key, || ServerDatabase::new(target))
     }
 
     pub(super) fn server(&self, identity: Vec<u8>) -> Arc<Server> {
@@ -223,7 +226,7 @@ impl Pooler {
     }
 
     /// Counts and lists a client, unless a limit forbids it. `limits` are for all clients, for its
-    /// database's and for its user's, and zero is none. `new_key` is asked until its key is unique.
+    /// database's and for its user's, and zero is none. `new_key` is asked until its pid is unique.
     pub fn register(
         &self,
         mut client: Client,
@@ -232,9 +235,12 @@ impl Pooler {
     ) -> Result<Registered, Report> {
         let counts = [&self.client_count, &client.database.clients, &client.user.clients]
             .map(|count| count.fetch_add(1, Ordering::Relaxed));
+        let mut tries = 0;
         let registered = loop {
-            client.key = new_key();
-            if let Entry::Vacant(entry) = self.clients.entry(client.key) {
+            // When this peer's pids have run out, one that no peer can route is better than a refusal.
+            client.key = if tries < MOST_PID_TRIES { new_key() } else { keys::new_key(0) };
+            tries += 1;
+            if let Entry::Vacant(entry) = self.clients.entry(client.pid()) {
                 break Registered(entry.insert(Arc::new(client)).clone());
             }
         };
@@ -249,7 +255,7 @@ impl Pooler {
     }
 
     pub(super) fn unregister(&self, client: &Client) {
-        self.clients.remove(&client.key);
+        self.clients.remove(&client.pid());
         for count in [&self.client_count, &client.database.clients, &client.user.clients] {
             count.fetch_sub(1, Ordering::Relaxed);
         }
@@ -271,7 +277,11 @@ impl Pooler {
     }
 
     pub fn client_by_key(&self, key: u64) -> Option<Arc<Client>> {
-        self.clients.get(&key).map(|entry| entry.value().clone())
+        self.client_by_pid(keys::pid_of(key)).filter(|client| client.key == key)
+    }
+
+    pub fn client_by_pid(&self, pid: u32) -> Option<Arc<Client>> {
+        self.clients.get(&pid).map(|entry| entry.value().clone())
     }
 
     pub fn describe_client(&self, id: u64) -> String {

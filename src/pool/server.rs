@@ -63,6 +63,7 @@ impl Server {
     /// Asks a backend which server it is on and how much room that has, and tells the accounts.
     pub async fn read(backend: &mut Backend, pool: &Pool, entry: EntryId) -> Result<Arc<Server>, QueryError> {
         let room = Room::read(backend).await?;
+        pool.config().server_database.note_server(&backend.key.endpoint.address, &room.identity);
         let server = pool.database.pooler.server(room.identity);
         let mut caps = server.caps.lock();
         pool.accounts(|accounts| {

@@ -11,18 +11,15 @@ use tokio::sync::{Semaphore, oneshot};
 
 use super::Proxy;
 use crate::backend::{CancelKey, Dialer, Endpoint};
-use crate::pool::{Client, Order};
+pub use crate::pool::new_key;
+use crate::pool::{Client, LOWEST_PID, Order, peer_of};
 use crate::wire::{put_frame, reply};
 
-/// A key is a process id and a secret. From the top: a zero, so that the id is positive; 16 bits of
-/// `peer_id`; two that count the peers that a request has passed; and 45 random ones.
-const PEER_SHIFT: u32 = 47;
-const HOP: u64 = 1 << 45;
-const HOPS: u64 = 3 * HOP;
-
-pub fn new_key(peer_id: u16) -> u64 {
-    u64::from(peer_id) << PEER_SHIFT | rand::random::<u64>() & (HOP - 1)
-}
+/// A request passes at most this many peers, so that a wrong list of them cannot keep it going round.
+const MOST_HOPS: u8 = 3;
+/// Version 0.1 has its `peer_id` and the count of hops in the pid, from these bits up.
+const OLD_PEER_SHIFT: u32 = 15;
+const OLD_HOP_SHIFT: u32 = 13;
 
 /// Protocol 3.2 has room for a longer secret. It is derived, so a client stores no more for it.
 fn extension(client: &Client) -> Vec<u8> {
@@ -47,24 +44,40 @@ impl Peers {
 
 /// Returns once the server has the cancel. Until then, it could still hit the client's next query.
 pub async fn route(proxy: &Proxy, pid: u32, secret: &[u8]) {
+    // A secret has 4 or 32 bytes. A peer adds one, which counts the hops.
+    let (secret, hops) = match secret.split_last() {
+        Some((&hops, secret)) if matches!(secret.len(), 4 | 32) => (secret, hops),
+        _ => (secret, 0),
+    };
     let Some((&short, rest)) = secret.split_first_chunk() else { return };
     let key = u64::from(pid) << 32 | u64::from(u32::from_be_bytes(short));
-    if let Some(client) = proxy.pooler.client_by_key(key & !HOPS) {
+    if let Some(client) = proxy.pooler.client_by_key(key) {
         if extension(&client).ct_eq(rest).into() {
             let (done, is_done) = oneshot::channel();
             client.order(Order::Cancel(done));
             drop(client);
             _ = is_done.await;
         }
-    } else if key & HOPS != HOPS
-        && let Err(error) = forward(proxy, key + HOP, rest).await
+    } else if let Some((id, key)) = next_hop(pid, secret, hops)
+        && let Err(error) = forward(proxy, id, &key).await
     {
-        tracing::warn!("a cancel request could not be forwarded to peer {}: {error}", key >> PEER_SHIFT);
+        tracing::warn!("a cancel request could not be forwarded to peer {id}: {error}");
     }
 }
 
-async fn forward(proxy: &Proxy, key: u64, rest: &[u8]) -> Result<(), String> {
-    let (pooler, id) = (&proxy.pooler, (key >> PEER_SHIFT) as u16);
+/// The peer that gave out this key, and the key as it is sent there.
+fn next_hop(pid: u32, secret: &[u8], hops: u8) -> Option<(u16, Vec<u8>)> {
+    if let Some(id) = peer_of(pid) {
+        return (hops < MOST_HOPS).then(|| (id, [&pid.to_be_bytes(), secret, &[hops + 1]].concat()));
+    }
+    // During an upgrade, some peers still give out the keys of version 0.1.
+    let (id, hops) = ((pid >> OLD_PEER_SHIFT) as u16, (pid >> OLD_HOP_SHIFT) as u8 & MOST_HOPS);
+    let is_old = pid < LOWEST_PID;
+    (is_old && hops < MOST_HOPS).then(|| (id, [&(pid + (1 << OLD_HOP_SHIFT)).to_be_bytes(), secret].concat()))
+}
+
+async fn forward(proxy: &Proxy, id: u16, key: &[u8]) -> Result<(), String> {
+    let pooler = &proxy.pooler;
     let config = pooler.setup().config.clone();
     let Some(peer) = config.peers.get(&id).filter(|_| id != config.settings.peer_id) else { return Ok(()) };
     let (host, size) =
@@ -78,11 +91,8 @@ async fn forward(proxy: &Proxy, key: u64, rest: &[u8]) -> Result<(), String> {
         .ok_or("cancel_wait_timeout")?;
     let (dialer, mut result) = (Dialer { config: config.clone(), threads: pooler.threads.clone() }, Ok(()));
     for address in pooler.resolver.resolve(&host, peer.port(), &config.settings).await? {
-        let request = CancelKey {
-            endpoint: Endpoint { host: host.clone(), address },
-            key: [&key.to_be_bytes(), rest].concat().into(),
-            tls: None,
-        };
+        let request =
+            CancelKey { endpoint: Endpoint { host: host.clone(), address }, key: key.to_vec().into(), tls: None };
         result = request.send(&dialer).await.map_err(|error| error.to_string());
         if result.is_ok() {
             break;
