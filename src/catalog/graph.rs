@@ -2,14 +2,16 @@
 
 use foldhash::HashMap;
 
-use crate::sql::{Effects, NameHash, Watch};
+use crate::sql::{Effects, NameHash, Routine, Watch};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Object {
     Routine(u32),
     Relation(u32),
-    /// Every event trigger.
+    /// Every event trigger on DDL.
     Ddl,
+    /// Every login trigger that is enabled.
+    Login,
     /// Every operator, cast and domain, and whatever else runs without being named.
     Nameless,
 }
@@ -25,16 +27,26 @@ pub enum Runs {
 }
 
 impl Runs {
-    fn pass(self, watch: &Watch) -> Watch {
+    pub fn pass(self, watch: &Watch) -> Watch {
         let (always, on_write) = match self {
             Runs::Always => (watch.effects(), Effects::empty()),
             Runs::OnWrite => (Effects::empty(), watch.effects()),
             Runs::Alike => (watch.always, watch.on_write),
             Runs::ReadOnly => (watch.always, Effects::empty()),
         };
-        let settings = if (always | on_write).intersects(Effects::SETTINGS) { watch.settings.clone() } else { vec![] };
-        Watch { always, on_write, settings }
+        watch.with_effects(always, on_write)
     }
+}
+
+/// Which plans keep a value that is folded in an object's own expressions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Plans {
+    /// Those of the statements that reach it.
+    #[default]
+    Callers,
+    Own,
+    /// It has plans, and the planner may also inline it or call it.
+    Both,
 }
 
 #[derive(Debug, Default)]
@@ -43,7 +55,10 @@ pub struct Node {
     pub watch: Watch,
     /// The analyzer reads calls of it more precisely than a watch could say.
     pub is_builtin: bool,
+    /// It is C code, of which the catalog shows nothing.
+    pub is_compiled: bool,
     pub writes: bool,
+    pub plans: Plans,
     routes: Vec<(Object, Runs)>,
     routes_asked: bool,
 }
@@ -53,6 +68,8 @@ pub struct Graph {
     pub nodes: HashMap<Object, Node>,
     /// Names, and the routines whose bodies mention them.
     mentions: Vec<(u32, u32)>,
+    /// The same, for the names in their DDL.
+    definitions: Vec<(u32, u32)>,
     changed: Vec<Object>,
 }
 
@@ -61,11 +78,27 @@ impl Graph {
         self.nodes.entry(object).or_default()
     }
 
-    pub fn mention(&mut self, routine: u32, names: &[NameHash]) {
-        self.mentions.extend(names.iter().map(|name| (name.short(), routine)));
+    pub fn mention(&mut self, oid: u32, routine: &Routine) {
+        self.mentions.extend(routine.mentions.iter().map(|name| (name.short(), oid)));
+        self.definitions.extend(routine.in_definitions.iter().map(|name| (name.short(), oid)));
     }
 
-    pub fn watch(&mut self, object: Object, watch: &Watch) {
+    /// Adds what the object's own statements or expressions do.
+    pub fn watch(&mut self, object: Object, mut watch: Watch) {
+        let plans = self.node(object).plans;
+        if plans != Plans::Callers && watch.always.contains(Effects::FOLDS) {
+            watch.always |= Effects::KEEPS_PLANS;
+            watch.always.set(Effects::FOLDS, plans == Plans::Both);
+        }
+        self.absorb(object, &watch);
+    }
+
+    /// The planner may call this routine once, though its result changes.
+    pub fn fold(&mut self, routine: Object) {
+        self.absorb(routine, &Watch::always(Effects::FOLDS));
+    }
+
+    fn absorb(&mut self, object: Object, watch: &Watch) {
         if self.node(object).watch.absorb(watch) {
             self.changed.push(object);
         }
@@ -75,34 +108,43 @@ impl Graph {
         let source = self.node(source);
         source.routes.push((owner, runs));
         let passed = runs.pass(&source.watch);
-        self.watch(owner, &passed);
+        self.watch(owner, passed);
     }
 
     /// Passes every change on, and returns the objects whose routes must now be looked up.
     pub fn spread(&mut self) -> Vec<Object> {
         self.mentions.sort_unstable();
+        self.definitions.sort_unstable();
         let mut frontier = Vec::new();
         while let Some(object) = self.changed.pop() {
             let node = self.node(object);
-            // Nearly every table's default advances a sequence, and an INSERT shows that by itself.
-            let matters = !node.watch.effects().difference(Effects::ADVANCES_SEQUENCE).is_empty();
+            let matters = !node.watch.effects().is_empty();
             if matters && !std::mem::replace(&mut node.routes_asked, true) {
                 frontier.push(object);
             }
             let (watch, mut routes) = (node.watch.clone(), node.routes.clone());
             if !node.is_builtin && !node.name.is_empty() {
                 let name = NameHash::of(&node.name).short();
-                let first = self.mentions.partition_point(|mention| mention.0 < name);
-                for &(_, routine) in self.mentions[first..].iter().take_while(|mention| mention.0 == name) {
-                    let routine = Object::Routine(routine);
+                for routine in naming(&self.mentions, name) {
                     let writes = self.nodes.get(&routine).is_some_and(|node| node.writes);
                     routes.push((routine, if writes { Runs::Always } else { Runs::ReadOnly }));
                 }
+                if watch.spreads_through_ddl() {
+                    for routine in naming(&self.definitions, name) {
+                        self.absorb(routine, &Watch::always(Effects::RESHAPES));
+                    }
+                }
             }
             for (owner, runs) in routes {
-                self.watch(owner, &runs.pass(&watch));
+                self.watch(owner, runs.pass(&watch));
             }
         }
         frontier
     }
+}
+
+/// The routines that a sorted list has for this name.
+fn naming(mentions: &[(u32, u32)], name: u32) -> Vec<Object> {
+    let first = mentions.partition_point(|mention| mention.0 < name);
+    mentions[first..].iter().take_while(|mention| mention.0 == name).map(|mention| Object::Routine(mention.1)).collect()
 }

@@ -1,9 +1,12 @@
 //! From catalog rows to watched names, and whether they can still be believed. No I/O.
 
+mod compiled;
 mod freshness;
 mod graph;
 mod queries;
 mod reader;
+mod routine;
+mod tree;
 
 pub use freshness::{Catalog, Definition, Reading};
 pub use queries::{PRELUDE, Scope, fingerprint_query};
@@ -39,7 +42,7 @@ impl Snapshot {
     pub fn watches_more_than(&self, older: &Snapshot) -> bool {
         let is_news = |new: &Watch, old: Option<&Watch>| {
             let old = old.map_or((Effects::empty(), Effects::empty()), |old| (old.always, old.effects()));
-            ((new.always - old.0) | (new.effects() - old.1)).intersects(Effects::PROBED)
+            ((new.always - old.0) | (new.effects() - old.1)).intersects(Effects::PROBED | Effects::PERMANENT)
         };
         is_news(&self.nameless, Some(&older.nameless))
             || self.vocabulary.watched().any(|(name, watch)| is_news(watch, older.vocabulary.watch_of(name)))

@@ -54,6 +54,7 @@ pub fn fingerprint_query(scope: Scope) -> String {
             lasting("pg_operator", "oid", own),
             lasting("pg_cast", "oid", own),
             lasting("pg_amproc", "oid", own),
+            lasting("pg_sequence", "seqrelid", "seqcache > 1"),
         ],
     };
     format!(
@@ -71,10 +72,50 @@ pub fn opening_query() -> String {
         "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {PRELUDE} {} {}
          SELECT 'keyword', word, catcode FROM pg_get_keywords();
          SELECT 'type', typname FROM pg_type WHERE typrelid = 0 AND typcategory <> 'A';
-         SELECT 'routine', p.oid, proname, lanname, CASE WHEN lanname <> 'c' THEN prosrc END
-         FROM pg_proc p JOIN pg_language l ON l.oid = prolang ORDER BY p.oid",
+         SELECT 'cached sequence' FROM pg_sequence JOIN pg_class ON oid = seqrelid
+         WHERE seqcache > 1 AND relpersistence <> 't' LIMIT 1;
+         SELECT DISTINCT 'rule', ev_class, relname FROM pg_rewrite JOIN pg_class c ON c.oid = ev_class
+         WHERE ev_type <> '1' AND (ev_class >= {FIRST_USER_OID} OR relname = 'pg_settings');
+         {}; {}",
         fingerprint_query(Scope::Code),
         fingerprint_query(Scope::Tables),
+        routines_query(),
+        mutable_query(),
+    )
+}
+
+/// The server alone calls a routine that takes or gives one of its own types, such as a trigger or a handler.
+fn routines_query() -> String {
+    format!("SELECT 'routine', p.oid, proname, lanname, prosrc, probin, concat_ws(' ',
+        CASE WHEN provolatile = 'i' THEN 'immutable' END,
+        CASE WHEN prosqlbody::text ~ ':commandType [2-5] ' THEN 'writes' END,
+        CASE WHEN lanname = 'c' AND p.oid >= {FIRST_USER_OID} AND proparallel <> 's' AND provolatile <> 'i'
+            AND 'internal'::regtype <> ALL (proargtypes) AND prorettype <> ALL ('{{internal, trigger, event_trigger,
+            fdw_handler, language_handler}}'::regtype[]::oid[]) THEN 'stateful' END,
+        CASE WHEN 'text'::regtype = ANY (proargtypes) THEN 'text' END),
+        CASE WHEN proconfig IS NOT NULL THEN (SELECT string_agg(split_part(c, '=', 1), ' ') FROM unnest(proconfig) c) END
+    FROM pg_proc p JOIN pg_language l ON l.oid = prolang ORDER BY p.oid")
+}
+
+/// The routines that are declared IMMUTABLE and whose own bodies show that they are not. An extension's
+/// are believed unless they read the session: PostGIS's read its table of projections.
+fn mutable_query() -> String {
+    format!(
+        r#"SELECT 'mutable', p.oid FROM pg_proc p JOIN pg_language l ON l.oid = prolang
+         WHERE p.oid >= {FIRST_USER_OID} AND provolatile = 'i' AND lanname NOT IN ('c', 'internal') AND CASE
+           WHEN prosrc ~* $$\m(current_(setting|user|role|schema|catalog|date|time|timestamp)|session_user)\M$$ THEN true
+           WHEN EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e' OFFSET 0)
+             THEN false
+           WHEN prosqlbody IS NOT NULL THEN prosqlbody::text ~ ':relid [1-9]|SQLVALUEFUNCTION' OR EXISTS (
+             SELECT FROM regexp_matches(prosqlbody::text, 'funcid ([0-9]+) ', 'g') called
+             WHERE (SELECT provolatile FROM pg_proc WHERE oid = called[1]::oid) <> 'i')
+           ELSE prosrc ~* $$\m(user|system_user|localtime|localtimestamp|execute|show)\M$$ OR EXISTS (
+             SELECT FROM regexp_matches(prosrc, $$(?:"([^"]+)"|(\w+))\s*(\(?)$$, 'g') word,
+               LATERAL (SELECT coalesce(word[1], lower(word[2]))::name COLLATE "C" AS name) named
+             WHERE CASE word[3] WHEN '(' THEN (SELECT bool_and(provolatile <> 'i') FROM pg_proc WHERE proname = name)
+               ELSE (SELECT bool_or(relkind IN ('r', 'p', 'v', 'm', 'f')) FROM pg_class WHERE relname = name)
+                 AND prosrc ~* $$\m(from|table)\M$$ END)
+           END"#
     )
 }
 
@@ -106,7 +147,14 @@ const HOLDERS: [[&str; 6]; 11] = [
     ["pg_statistic_ext", "oid", "'relation'", "stxrelid", "'alike'", "stxexprs"],
     ["pg_proc", "oid", "'routine'", "oid", "'always'", "prosqlbody, proargdefaults"],
     ["pg_type", "oid", "'nameless'", "0::oid", "'always'", "typdefaultbin"],
-    ["pg_event_trigger", "oid", "'ddl'", "0::oid", "'always'", "NULL::text"],
+    [
+        "pg_event_trigger",
+        "oid",
+        "CASE WHEN evtevent <> 'login' THEN 'ddl' WHEN evtenabled <> 'D' THEN 'login' END",
+        "0::oid",
+        "'always'",
+        "NULL::text",
+    ],
 ];
 
 /// Catalogs that name a function in a plain column.
@@ -164,12 +212,14 @@ pub fn routes_query(routines: &[u32], relations: &[u32]) -> String {
     let builtins = join(routines.iter().copied().filter(|&oid| oid < FIRST_USER_OID), "|");
     if !builtins.is_empty() {
         for [catalog, key, kind, owner, when, trees] in HOLDERS {
+            // Nearly every table has such a default, and a statement that uses one shows that by itself.
+            let wanted = if catalog == "pg_attrdef" { "found[1]::oid <> 'nextval'::regproc" } else { "true" };
             let has_tree = trees.split(", ").map(|tree| format!("{tree} IS NOT NULL")).collect::<Vec<_>>().join(" OR ");
             routes.push(format!(
                 "SELECT 'routine', found[1]::oid, {kind}, {owner}, {when}, {}, {key}, \
                  CASE WHEN found[1]::oid = 'set_config'::regproc THEN concat({trees}) END \
                  FROM {catalog}, regexp_matches(concat({trees}), 'funcid ({builtins}) ', 'g') found \
-                 WHERE {key} >= {FIRST_USER_OID} AND ({has_tree})",
+                 WHERE {key} >= {FIRST_USER_OID} AND ({has_tree}) AND {wanted}",
                 class_of(catalog)
             ));
         }

@@ -2,10 +2,14 @@
 
 use foldhash::HashMap;
 
-use super::Snapshot;
 use super::graph::{Graph, Object, Runs};
 use super::queries::{self, FIRST_USER_OID};
-use crate::sql::{self, Effects, Function, Vocabulary, Watch};
+use super::routine::RoutineRow;
+use super::{Snapshot, tree};
+use crate::sql::{self, Effects, Function, Routine, Vocabulary, Watch};
+
+/// What every statement may be charged with. Any more, and each would count as DDL, or as a wait for a lock.
+const NAMELESS: Effects = Effects::OPAQUE.union(Effects::MILD).difference(Effects::ADVANCES_SEQUENCE);
 
 #[derive(Debug, Default)]
 pub struct Reader {
@@ -30,7 +34,9 @@ fn object(kind: &[u8], oid: &[u8]) -> Option<Object> {
         b"routine" => Object::Routine(number(oid)?),
         b"relation" => Object::Relation(number(oid)?),
         b"ddl" => Object::Ddl,
-        _ => Object::Nameless,
+        b"login" => Object::Login,
+        b"nameless" => Object::Nameless,
+        _ => return None,
     })
 }
 
@@ -45,7 +51,7 @@ impl Reader {
             match object {
                 Object::Routine(oid) => routines.push(oid),
                 Object::Relation(oid) => relations.push(oid),
-                Object::Ddl | Object::Nameless => {}
+                Object::Ddl | Object::Login | Object::Nameless => {}
             }
         }
         (routines.len() + relations.len() > 0).then(|| queries::routes_query(&routines, &relations))
@@ -63,7 +69,13 @@ impl Reader {
                 }
             }
             [b"type", name] => self.snapshot.vocabulary.vouch(name),
-            [b"routine", oid, name, language, body] => self.routine(number(oid).unwrap_or(0), name, language, body),
+            [b"routine", oid, name, language, source, library, traits, settings] => {
+                let oid = number(oid).unwrap_or(0);
+                self.routine(RoutineRow { oid, name, language, source, library, traits, settings });
+            }
+            [b"mutable", oid] => self.graph.fold(Object::Routine(number(oid).unwrap_or(0))),
+            [b"rule", oid, name] => self.rule(Object::Relation(number(oid).unwrap_or(0)), name),
+            [b"cached sequence"] => self.snapshot.caches_sequences = true,
             [b"route", source_kind, source, kind, owner, runs, name, tree] => {
                 if let Some((source, owner)) = object(source_kind, source).zip(object(kind, owner)) {
                     self.route(source, owner, runs, name, tree);
@@ -73,61 +85,95 @@ impl Reader {
         }
     }
 
-    fn routine(&mut self, oid: u32, name: &[u8], language: &[u8], body: &[u8]) {
+    fn routine(&mut self, row: RoutineRow<'_>) {
+        let RoutineRow { oid, name, language, source, .. } = row;
         let vocabulary = &mut self.snapshot.vocabulary;
         vocabulary.vouch(name);
         vocabulary.shadows_locks |=
             oid >= FIRST_USER_OID && Function::ALL.iter().any(|(lock, _)| lock.as_bytes() == name);
         let builtin = if oid < FIRST_USER_OID { self.base.builtin_effects(name) } else { Effects::empty() };
-        let mut found = sql::Routine::default();
+        let mut found = row.analyze(&self.base);
         match language {
-            b"c" => {}
-            b"internal" if !builtin.is_empty() => drop(self.internals.insert(body.into(), builtin)),
-            b"internal" => found.effects = self.internals.get(body).copied().unwrap_or_default(),
-            _ => found = sql::analyze_routine(body, &self.base),
+            b"internal" if !builtin.is_empty() => drop(self.internals.insert(source.into(), builtin)),
+            b"internal" => found.effects |= self.internals.get(source).copied().unwrap_or_default(),
+            _ => {}
         }
-        if !matches!(language, b"c" | b"internal" | b"sql" | b"plpgsql") {
-            found.effects |= Effects::OPAQUE | Effects::WRITES;
-        }
-        let always = (found.effects | builtin) & Effects::INHERITED;
-        if oid < FIRST_USER_OID && always.is_empty() {
+        found.effects |= builtin;
+        let watch = Watch::of(&found);
+        if oid < FIRST_USER_OID && watch.always.is_empty() {
             return;
         }
         let node = self.graph.node(Object::Routine(oid));
-        (node.name, node.is_builtin, node.writes) =
-            (name.into(), !builtin.is_empty(), found.effects.contains(Effects::WRITES));
-        self.graph.mention(oid, &found.mentions);
-        let settings = if always.intersects(Effects::SETTINGS) { found.settings } else { vec![] };
-        self.graph.watch(Object::Routine(oid), &Watch { always, on_write: Effects::empty(), settings });
+        node.name = name.into();
+        node.is_builtin = !builtin.is_empty();
+        node.is_compiled = language == b"c";
+        node.writes = found.effects.contains(Effects::WRITES);
+        node.plans = row.plans();
+        self.note_resets(&found);
+        self.graph.mention(oid, &found);
+        self.graph.watch(Object::Routine(oid), watch);
     }
 
+    fn note_resets(&mut self, routine: &Routine) {
+        let always = routine.effects & (Effects::RESETS | Effects::RESETS_ALL);
+        self.snapshot.resets.absorb(&Watch { always, settings: routine.resets.clone(), ..Watch::default() });
+    }
+
+    /// A relation whose rule may insert, or is `pg_settings`' own.
+    fn rule(&mut self, relation: Object, name: &[u8]) {
+        let builtin = self.base.watch_of(name).filter(|_| matches!(relation, Object::Relation(..FIRST_USER_OID)));
+        let node = self.graph.node(relation);
+        node.name = name.into();
+        node.is_builtin = builtin.is_some();
+        let inserts = Watch { on_write: Effects::ADVANCES_SEQUENCE, ..Watch::default() };
+        self.graph.watch(relation, builtin.cloned().unwrap_or(inserts));
+    }
+
+    /// `tree` is given where `source` is `set_config`.
     fn route(&mut self, source: Object, owner: Object, runs: &[u8], name: &[u8], tree: &[u8]) {
         match owner {
             Object::Relation(_) => self.graph.node(owner).name = name.into(),
+            // Many extensions declare the functions of their types and operators with no care, and one
+            // such would have every transaction probed.
+            Object::Nameless if self.graph.node(source).is_compiled => return,
             Object::Nameless => self.nameless.push((String::from_utf8_lossy(name).into_owned(), source)),
-            Object::Routine(_) | Object::Ddl => {}
+            Object::Routine(_) | Object::Ddl | Object::Login => {}
         }
+        let only_reads =
+            matches!((source, owner), (Object::Relation(_), Object::Routine(_))) && !self.graph.node(owner).writes;
         let runs = match runs {
             b"on write" => Runs::OnWrite,
             b"alike" => Runs::Alike,
+            _ if only_reads => Runs::ReadOnly,
             _ => Runs::Always,
         };
-        self.graph.route(source, owner, runs);
-        self.graph.watch(owner, &Watch { settings: settings_in_tree(tree), ..Watch::default() });
+        let calls = tree::set_config_calls(tree);
+        if calls.is_empty() {
+            return self.graph.route(source, owner, runs);
+        }
+        let mut found = sql::analyze_routine(&calls, &self.base);
+        found.effects -= Effects::FOLDS;
+        self.note_resets(&found);
+        self.graph.watch(owner, runs.pass(&Watch::of(&found)));
     }
 
     pub fn finish(mut self) -> Snapshot {
         let snapshot = &mut self.snapshot;
         let is_probed =
             |object| self.graph.nodes.get(object).is_some_and(|node| node.watch.effects().intersects(Effects::PROBED));
-        snapshot.nameless_route =
-            self.nameless.iter().find(|(_, source)| is_probed(source)).map(|(name, _)| name.clone());
+        let route = self.nameless.iter().find(|(_, source)| is_probed(source) && is_probed(&Object::Nameless));
+        snapshot.nameless_route = route.map(|(name, _)| name.clone());
         for (object, node) in self.graph.nodes {
             match object {
                 Object::Ddl => snapshot.vocabulary.on_ddl = node.watch,
-                // Every statement would count as DDL, or as a wait for a lock.
+                Object::Login => {
+                    let names = node.watch.settings.into_iter().chain(node.watch.defines);
+                    snapshot.login_settings = names.filter(|name| sql::is_custom(name)).collect();
+                    snapshot.login_settings.sort_unstable();
+                    snapshot.login_settings.dedup();
+                }
                 Object::Nameless => {
-                    let mut always = node.watch.always & Effects::OPAQUE.difference(Effects::ADVANCES_SEQUENCE);
+                    let mut always = node.watch.always & NAMELESS;
                     always.set(Effects::LISTED_SETTINGS, always.intersects(Effects::SETTINGS));
                     snapshot.nameless = Watch { always, ..node.watch };
                 }
@@ -144,15 +190,6 @@ impl Reader {
     }
 }
 
-/// A node tree prints each constant as its bytes in brackets. Text starts with four bytes of length.
-fn settings_in_tree(tree: &[u8]) -> Vec<Box<[u8]>> {
-    let tree = String::from_utf8_lossy(tree);
-    let constants = tree.split("[ ").skip(1).map(|bytes| {
-        bytes.split(' ').map_while(|byte| byte.parse::<i16>().ok()).skip(4).map(|byte| byte as u8).collect::<Vec<_>>()
-    });
-    constants.filter_map(|text| Some(sql::setting_names(&text).next()?.to_ascii_lowercase().into())).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -161,7 +198,11 @@ mod tests {
         let mut reader = Reader::default();
         reader.next_query();
         for row in rows {
-            reader.row(&row.split('|').map(str::as_bytes).collect::<Vec<_>>());
+            let mut columns: Vec<_> = row.split('|').map(str::as_bytes).collect();
+            if row.starts_with("routine") {
+                columns.resize(8, b"");
+            }
+            reader.row(&columns);
         }
         while reader.next_query().is_some() {}
         reader.finish()

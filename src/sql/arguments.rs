@@ -1,4 +1,4 @@
-//! The arguments of the few calls whose values matter: locks and `set_config`.
+//! The arguments of the few calls whose values matter, such as locks and `set_config`.
 
 use super::hashtext::{hashtext, hashtextextended};
 use super::token::Token;
@@ -10,7 +10,8 @@ pub enum Lexeme {
     Word(Box<[u8]>),
     Quoted(Box<[u8]>),
     Text(Box<[u8]>),
-    Number(u64),
+    /// Digits and points, as they were written.
+    Number(Box<[u8]>),
     Parameter(usize),
     Symbol(u8),
     Other,
@@ -27,7 +28,7 @@ impl Lexeme {
             Token::Text(text) if text.raw().is_some_and(|raw| raw.len() <= MAX_TEXT) => {
                 text.value().map_or(Lexeme::Other, |value| Lexeme::Text(value.into()))
             }
-            Token::Number(digits) => parse(digits).map_or(Lexeme::Other, Lexeme::Number),
+            Token::Number(digits) => Lexeme::Number(digits.into()),
             Token::Parameter(number) => Lexeme::Parameter(number),
             Token::Symbol(symbol) => Lexeme::Symbol(symbol),
             Token::Text(_) | Token::Unreadable => Lexeme::Other,
@@ -76,16 +77,40 @@ impl Argument {
         Some(split(inside).map(|argument| Argument::read(argument, 0)).collect())
     }
 
+    /// The first of a list that was not seen to its end.
+    pub fn first(lexemes: &[Lexeme]) -> Argument {
+        let [Lexeme::Symbol(b'('), rest @ ..] = lexemes else { return Argument::Expression };
+        let first = split(rest).next().filter(|first| first.len() < rest.len());
+        first.map_or(Argument::Expression, |first| Argument::read(first, 0))
+    }
+
+    /// The argument of a list that is passed by this name, or else at this position.
+    pub fn find(lexemes: &[Lexeme], name: &[u8], position: usize) -> Option<Argument> {
+        use Lexeme::Symbol;
+        let Some(inside) = enclosed(lexemes) else { return Some(Argument::Expression) };
+        let value = split(inside).enumerate().find_map(|(index, argument)| match argument {
+            [label, Symbol(b'='), Symbol(b'>'), value @ ..] | [label, Symbol(b':'), Symbol(b'='), value @ ..] => {
+                (label.name() == Some(name)).then_some(value)
+            }
+            _ => (index == position).then_some(argument),
+        });
+        Some(Argument::read(value?, 0))
+    }
+
     fn read(lexemes: &[Lexeme], nesting: u8) -> Argument {
         use Lexeme::{Number, Symbol};
         let inner = |lexemes| Argument::read(lexemes, nesting + 1);
         match lexemes {
             _ if nesting > MAX_NESTING => Argument::Expression,
-            [Number(number)] => i64::try_from(*number).map_or(Argument::Expression, Argument::Number),
-            [Symbol(b'-'), Number(number)] => {
-                0i64.checked_sub_unsigned(*number).map_or(Argument::Expression, Argument::Number)
-            }
+            [Number(number)] => parse(number).map_or(Argument::Expression, Argument::Number),
+            [Symbol(b'-'), Number(number)] => parse(number)
+                .and_then(|number| 0i64.checked_sub_unsigned(number))
+                .map_or(Argument::Expression, Argument::Number),
             [Lexeme::Text(text)] => Argument::Text(text.clone()),
+            [Lexeme::Text(start), Symbol(b'|'), Symbol(b'|'), rest @ ..] => match inner(rest) {
+                Argument::Text(end) => Argument::Text([&**start, &end].concat().into()),
+                _ => Argument::Expression,
+            },
             [Lexeme::Parameter(number)] => Argument::Parameter(*number),
             [word] if word.word() == b"null" => Argument::Null,
             [word] if matches!(word.word(), b"true" | b"false") => Argument::Bool(word.word() == b"true"),
@@ -130,7 +155,16 @@ impl Argument {
             Argument::Text(text) => {
                 [&b"t"[..], b"true", b"on", b"yes", b"1"].iter().any(|yes| yes.eq_ignore_ascii_case(text))
             }
-            other => *other == Argument::Bool(true),
+            other => matches!(other, Argument::Bool(true) | Argument::Number(1)),
+        }
+    }
+
+    pub fn is_false(&self) -> bool {
+        match self {
+            Argument::Text(text) => {
+                [&b"f"[..], b"false", b"off", b"no", b"0"].iter().any(|no| no.eq_ignore_ascii_case(text))
+            }
+            other => matches!(other, Argument::Bool(false) | Argument::Number(0)),
         }
     }
 

@@ -1,44 +1,25 @@
 //! The utility commands that touch session state, read from their first few tokens.
 
-use super::Effects;
 use super::arguments::Lexeme;
-use super::lexer::is_word_byte;
+use super::assignment::{self, Assignment, Target};
 use super::lock::Action;
 use super::verdict::{Command, Details, StatementUse};
+use super::{Effects, definition};
 use crate::wire::request::MAX_NAME_LEN;
+
+/// Few commands need more of their tokens than this to be understood.
+const SHORT_OPENING: usize = 12;
+/// For a setting's name, which may have many parts, and for the options of a database.
+const LONG_OPENING: usize = 256;
 
 #[derive(Debug, Default)]
 pub struct Opening {
     pub effects: Effects,
-    pub settings: Vec<Vec<u8>>,
-    pub reset: Option<ResetTarget>,
+    pub assignments: Vec<Assignment>,
     pub statement: Option<(StatementUse, Box<[u8]>)>,
     pub command: Option<Command>,
+    pub vacates: Vec<Box<[u8]>>,
 }
-
-#[derive(Debug)]
-pub struct ResetTarget {
-    pub name: Option<Vec<u8>>,
-    pub local: bool,
-}
-
-/// The settings that decide what a statement's text means.
-pub const PARSE_SETTINGS: [&[u8]; 11] = [
-    b"array_nulls",
-    b"backslash_quote",
-    b"client_encoding",
-    b"datestyle",
-    b"intervalstyle",
-    b"lc_monetary",
-    b"standard_conforming_strings",
-    b"timezone",
-    b"timezone_abbreviations",
-    b"transform_null_equals",
-    b"xmloption",
-];
-
-/// Stands among [`Details::defines`] for any whose name is computed. No setting has this name.
-pub const UNKNOWN_SETTING: &[u8] = b"?";
 
 const CLEANUP: Option<Command> = Some(Command::Cleanup { unlocks_all: false, resets_all: false });
 
@@ -49,29 +30,44 @@ pub fn verb_effects(verb: &[u8]) -> Effects {
         b"do" => Effects::OPAQUE,
         // Index expressions run, and the table need not be named.
         b"call" | b"refresh" | b"vacuum" | b"analyze" | b"analyse" | b"reindex" | b"cluster" => Effects::LOCKS,
-        b"listen" => Effects::LISTEN,
-        b"load" => Effects::PERMANENT,
         _ => Effects::empty(),
     }
 }
 
-pub fn read(lexemes: &[Lexeme]) -> Opening {
+/// Whether [`read`] can use another token after these.
+pub fn wants_more(lexemes: &[Lexeme]) -> bool {
+    match lexemes {
+        [] => false,
+        [verb, kind, ..] if matches!(verb.word(), b"set" | b"reset") || kind.word() == b"database" => {
+            lexemes.len() < LONG_OPENING
+        }
+        _ => lexemes.len() < SHORT_OPENING,
+    }
+}
+
+/// `is_fragment` says that the text is a string from which dynamic SQL is built.
+pub fn read(lexemes: &[Lexeme], is_fragment: bool) -> Opening {
     let words: Vec<&[u8]> = lexemes.iter().map(Lexeme::word).collect();
     let with = |effects| Opening { effects, ..Opening::default() };
     let cleanup = |effects| Opening { command: CLEANUP, ..with(effects) };
     let last_name = || lexemes.last().and_then(statement_name);
+    let defining = |mut effects: Effects| {
+        effects.set(Effects::ALTERS_DEFAULTS, definition::alters_defaults(&words, is_fragment));
+        Opening { vacates: definition::vacated(lexemes, &words), ..with(effects) }
+    };
     match words.as_slice() {
-        [b"set", ..] => set(&lexemes[1..]),
-        [b"reset", b"all"] => Opening {
-            reset: Some(ResetTarget { name: None, local: false }),
-            command: Some(Command::Cleanup { unlocks_all: false, resets_all: true }),
-            ..with(Effects::NAMED_SETTINGS | Effects::DIALECT)
-        },
-        [b"reset", ..] => Opening { command: CLEANUP, ..change(&lexemes[1..], false, true) },
+        // PL/pgSQL assigns to a variable of that name.
+        _ if matches!(lexemes.get(1), Some(Lexeme::Symbol(b':' | b'=' | b'.' | b'['))) => Opening::default(),
+        [b"listen", ..] => with(Effects::LISTEN),
+        [b"load", ..] if matches!(lexemes.get(1), Some(Lexeme::Text(_) | Lexeme::Other)) => with(Effects::PERMANENT),
+        [b"load"] | [b"load", b"", ..] if is_fragment => with(Effects::PERMANENT),
+        [b"set", ..] => set(&lexemes[1..], is_fragment || !wants_more(lexemes)),
+        [b"reset", b"transaction", b"isolation", ..] => cleanup(Effects::PRECEDES_SNAPSHOT),
+        [b"reset", ..] => reset(&lexemes[1..]),
         [b"discard", b"all"] => Opening {
-            reset: Some(ResetTarget { name: None, local: false }),
+            assignments: Assignment::of_reset(&lexemes[1..]).into_iter().collect(),
             command: Some(Command::DiscardAll),
-            ..with(Effects::PROBED | Effects::DIALECT | Effects::DEALLOCATES)
+            ..with(Effects::PROBED | Effects::DEALLOCATES)
         },
         [b"discard" | b"unlisten" | b"close", ..] => cleanup(Effects::RELEASES),
         [b"deallocate", b"all"] | [b"deallocate", b"prepare", b"all"] => {
@@ -88,12 +84,12 @@ pub fn read(lexemes: &[Lexeme]) -> Opening {
             statement: lexemes.get(1).and_then(statement_name).map(|name| (StatementUse::Prepare, name)),
             ..with(Effects::PREPARED)
         },
-        [b"create" | b"alter", rest @ ..] => with(definition(rest)),
+        [b"create" | b"alter", ..] => defining(definition::effects(lexemes)),
         [b"import", b"foreign", ..] => with(Effects::RESHAPES),
         // These open no route to a lock, but event triggers run.
         [b"drop" | b"grant" | b"revoke" | b"reassign", _, ..]
         | [b"comment", b"on", ..]
-        | [b"security", b"label", ..] => with(Effects::DDL | Effects::TEMP),
+        | [b"security", b"label", ..] => defining(Effects::DDL | Effects::TEMP),
         _ => Opening::default(),
     }
 }
@@ -102,123 +98,34 @@ fn statement_name(lexeme: &Lexeme) -> Option<Box<[u8]>> {
     lexeme.name().map(|name| name.get(..MAX_NAME_LEN).unwrap_or(name).into())
 }
 
-/// A table or an index reaches session state only through the names in its definition, which
-/// the analyzer sees. Any other object may hold code.
-fn definition(words: &[&[u8]]) -> Effects {
-    match words {
-        [b"or", b"replace", rest @ ..] | [b"global" | b"local" | b"unlogged" | b"unique", rest @ ..] => {
-            definition(rest)
-        }
-        [b"temp" | b"temporary", ..] => Effects::TEMP | Effects::CREATES_TEMP,
-        [b"table" | b"index" | b"sequence" | b"role" | b"user" | b"database", ..] => Effects::empty(),
-        _ => Effects::OPAQUE | Effects::RESHAPES,
+fn set(lexemes: &[Lexeme], is_partial: bool) -> Opening {
+    let assignments = Assignment::of_set(lexemes, is_partial);
+    if assignments.is_empty() {
+        let effects = match assignment::without_scope(lexemes).0.first().map(Lexeme::word) {
+            Some(b"transaction") => Effects::PRECEDES_SNAPSHOT,
+            Some(b"constraints") => Effects::empty(),
+            // Not a spelling that is known here.
+            _ => Effects::OPAQUE | Effects::DIALECT,
+        };
+        return Opening { effects, ..Opening::default() };
     }
+    let command = assignments.iter().all(Assignment::is_plain).then_some(Command::Set);
+    Opening { assignments, command, ..Opening::default() }
 }
 
-fn set(lexemes: &[Lexeme]) -> Opening {
-    let is_default = lexemes.last().is_some_and(|value| value.word() == b"default");
-    match lexemes {
-        [scope, rest @ ..]
-            if matches!(scope.word(), b"local" | b"session")
-                && assigned_name(lexemes).is_none()
-                && !matches!(rest.first().map(Lexeme::word), Some(b"authorization" | b"characteristics")) =>
-        {
-            change(rest, scope.word() == b"local", is_default)
-        }
-        _ => change(lexemes, false, is_default),
-    }
-}
-
-/// `lexemes` start at the name of the setting, or at one of its special spellings.
-fn change(lexemes: &[Lexeme], local: bool, mut resets: bool) -> Opening {
-    let words: Vec<&[u8]> = lexemes.iter().map(Lexeme::word).collect();
-    let names: &[&str] = match words.as_slice() {
-        _ if assigned_name(lexemes).is_some() => &[],
-        [b"time", b"zone", value @ ..] => {
-            resets |= value == [b"local"];
-            &["timezone"]
-        }
-        [b"names", value @ ..] => {
-            resets |= value.is_empty();
-            &["client_encoding"]
-        }
-        [b"schema", _] => &["search_path"],
-        [b"xml", b"option", ..] => &["xmloption"],
-        [b"session", b"authorization", ..] => &["session_authorization"],
-        [b"session", b"characteristics", ..] => {
-            &["default_transaction_isolation", "default_transaction_read_only", "default_transaction_deferrable"]
-        }
-        [b"transaction" | b"constraints", _, ..] => return Opening::default(),
-        _ => &[],
+fn reset(lexemes: &[Lexeme]) -> Opening {
+    let Some(assignment) = Assignment::of_reset(lexemes) else {
+        return Opening { effects: Effects::OPAQUE | Effects::DIALECT, ..Opening::default() };
     };
-    let mut settings: Vec<Vec<u8>> = names.iter().map(|&name| name.into()).collect();
-    if settings.is_empty() {
-        match dotted_name(lexemes) {
-            Some((name, _)) => settings.push(name),
-            None => return Opening { effects: Effects::OPAQUE | Effects::DIALECT, ..Opening::default() },
-        }
-    }
-    let mut effects = settings.iter().fold(Effects::empty(), |all, name| all | setting_effects(name));
-    let reset = resets.then(|| ResetTarget { name: settings.first().cloned(), local });
-    if local {
-        effects -= Effects::NAMED_SETTINGS;
-        settings.clear();
-    }
-    Opening { effects, settings, reset, ..Opening::default() }
-}
-
-/// The name in `name = …`, `name TO …` or `name FROM CURRENT`.
-fn assigned_name(lexemes: &[Lexeme]) -> Option<Vec<u8>> {
-    let (name, rest) = dotted_name(lexemes)?;
-    rest.first()
-        .is_some_and(|next| *next == Lexeme::Symbol(b'=') || matches!(next.word(), b"to" | b"from"))
-        .then_some(name)
-}
-
-fn dotted_name(lexemes: &[Lexeme]) -> Option<(Vec<u8>, &[Lexeme])> {
-    let (first, mut rest) = lexemes.split_first()?;
-    let mut name = first.name()?.to_ascii_lowercase();
-    while let [Lexeme::Symbol(b'.'), after @ ..] = rest {
-        let (part, after) = after.split_first()?;
-        name.push(b'.');
-        name.extend(part.name()?.to_ascii_lowercase());
-        rest = after;
-    }
-    Some((name, rest))
-}
-
-pub fn changes_dialect(setting: &[u8]) -> bool {
-    setting.eq_ignore_ascii_case(b"standard_conforming_strings") || setting.eq_ignore_ascii_case(b"client_encoding")
-}
-
-/// What it means to set this setting for the session.
-pub fn setting_effects(setting: &[u8]) -> Effects {
-    match setting.to_ascii_lowercase().as_slice() {
-        b"seed" => Effects::PERMANENT,
-        name if changes_dialect(name) => Effects::NAMED_SETTINGS | Effects::DIALECT,
-        _ => Effects::NAMED_SETTINGS,
-    }
-}
-
-/// The words in `text` that may name a custom setting, which the server cannot list.
-pub fn setting_names(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let mut expected = true;
-    let pieces = text.split_inclusive(|&byte| byte != b'.' && !is_word_byte(byte));
-    pieces.filter_map(move |piece| {
-        let word = piece.split_last().filter(|(last, _)| !is_word_byte(**last)).map_or(piece, |(_, word)| word);
-        let is_name = expected
-            && word.len() <= 2 * MAX_NAME_LEN
-            && word.contains(&b'.')
-            && word.first().is_some_and(|first| !matches!(first, b'0'..=b'9' | b'.'));
-        let follows_set =
-            word.eq_ignore_ascii_case(b"set") || word.eq_ignore_ascii_case(b"session") || word.is_empty() && expected;
-        expected = follows_set || matches!(piece.last(), Some(b'\'' | b'"'));
-        is_name.then_some(word)
-    })
+    let command = Command::Cleanup { unlocks_all: false, resets_all: assignment.target == Target::All };
+    Opening { assignments: vec![assignment], command: Some(command), ..Opening::default() }
 }
 
 /// What two statements in one text amount to.
 pub fn combine(earlier: &Command, later: &Command, details: Option<&Details>) -> Option<Command> {
+    if (earlier, later) == (&Command::Set, &Command::Set) {
+        return Some(Command::Set);
+    }
     let calls = details.map_or(&[][..], |details| &details.calls);
     let flags = |command: &Command| match *command {
         Command::Cleanup { unlocks_all, resets_all } => Some((unlocks_all, resets_all)),

@@ -17,7 +17,8 @@ bitflags::bitflags! {
         const PREPARED = 1 << 7;
         /// May end state that pins.
         const RELEASES = 1 << 8;
-        /// Leaves state that no probe can see and no reset undoes: a random seed, a loaded library.
+        /// Leaves state that no probe can see and no reset undoes: a random seed, a loaded library, a setting
+        /// whose name is computed.
         const PERMANENT = 1 << 9;
 
         const DDL = 1 << 10;
@@ -61,6 +62,8 @@ bitflags::bitflags! {
         const PRECEDES_SNAPSHOT = 1 << 31;
         /// May change what new sessions start with.
         const ALTERS_DEFAULTS = 1 << 32;
+        /// Sets or resets the custom settings that its verdict says it defines.
+        const DEFINES = 1 << 33;
     }
 }
 
@@ -74,8 +77,32 @@ impl Effects {
     pub const PROBED: Effects = Effects::LOCKS.union(Effects::SETTINGS).union(Effects::OBJECTS);
 
     /// Code that cannot be read may leave anything behind.
-    pub const OPAQUE: Effects =
-        Effects::PROBED.union(Effects::HIDDEN_SETTINGS).union(Effects::ADVANCES_SEQUENCE).union(Effects::DYNAMIC);
+    pub const OPAQUE: Effects = Effects::PROBED
+        .union(Effects::HIDDEN_SETTINGS)
+        .union(Effects::ADVANCES_SEQUENCE)
+        .union(Effects::READS_CUSTOM)
+        .union(Effects::DYNAMIC);
+
+    /// A routine that the snapshot does not have may also be folded, or keep plans.
+    pub const UNKNOWN: Effects = Effects::OPAQUE.union(Effects::FOLDS).union(Effects::KEEPS_PLANS);
+
+    /// These call for no probe and no pin.
+    pub const MILD: Effects = Effects::ADVANCES_SEQUENCE
+        .union(Effects::READS_SEQUENCE)
+        .union(Effects::FOLDS)
+        .union(Effects::KEEPS_PLANS)
+        .union(Effects::REINTERPRETS)
+        .union(Effects::READS_CUSTOM)
+        .union(Effects::DEFINES);
+
+    /// Claimed only for code that shows them and that runs: not for all opaque code, nor for DDL that stores code.
+    pub(super) const SHOWN: Effects = Effects::MILD
+        .difference(Effects::ADVANCES_SEQUENCE)
+        .union(Effects::PERMANENT)
+        .union(Effects::CREATES_TEMP)
+        .union(Effects::RESETS)
+        .union(Effects::RESETS_ALL)
+        .union(Effects::ALTERS_DEFAULTS);
 
     /// What a routine passes on to its callers. The rest describes one statement's own text.
     pub const INHERITED: Effects = Effects::TAKES
@@ -83,5 +110,6 @@ impl Effects {
         .union(Effects::COPY)
         .union(Effects::BEGINS)
         .union(Effects::DEALLOCATES)
+        .union(Effects::PRECEDES_SNAPSHOT)
         .complement();
 }

@@ -35,7 +35,7 @@ impl Memo {
         let remembered = (text.len() >= MIN_LEN).then(|| self.resume(text, dialect, vocabulary, version));
         // The value of a string that spans the two parts is lost, and only inert text can do without.
         remembered
-            .filter(|verdict| !verdict.effects.intersects(Effects::PROBED))
+            .filter(|verdict| !verdict.effects.intersects(Effects::PROBED | Effects::PERMANENT))
             .unwrap_or_else(|| analyze(text, dialect, vocabulary))
     }
 

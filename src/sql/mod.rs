@@ -4,28 +4,36 @@
 
 mod analyzer;
 mod arguments;
+mod assignment;
 mod command;
+mod definition;
 mod dialect;
 mod effects;
 mod hashtext;
+mod languages;
 mod lexer;
 mod literal;
 mod lock;
 mod memo;
+mod moments;
+mod settings;
 mod token;
 mod verdict;
 mod vocabulary;
+mod watch;
 
 pub use analyzer::{Analyzer, analyze, analyze_routine};
 pub use arguments::Argument;
-pub use command::{PARSE_SETTINGS, UNKNOWN_SETTING, setting_effects, setting_names};
 pub use dialect::Dialect;
 pub use effects::Effects;
+pub use languages::names_globals;
 pub use literal::{decode_hex, hex_of, quote, text_of};
 pub use lock::{Action, Call, CallSite, Function, Key, Level, Mode};
 pub use memo::Memo;
-pub use verdict::{Command, Details, Reset, Routine, SettingCall, StatementUse, Verdict};
-pub use vocabulary::{NameHash, Vocabulary, Watch};
+pub use settings::{PARSE_SETTINGS, UNKNOWN_SETTING, canonical_setting, is_custom, setting_effects, setting_names};
+pub use verdict::{Command, Details, Reset, Routine, SettingCall, SettingNumber, StatementUse, Verdict};
+pub use vocabulary::{NameHash, Vocabulary};
+pub use watch::Watch;
 
 #[cfg(test)]
 mod tests;

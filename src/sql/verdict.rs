@@ -16,7 +16,7 @@ pub struct Verdict {
 
 impl Verdict {
     /// For a statement whose text was never seen.
-    pub const UNSEEN: Verdict = Verdict { effects: Effects::OPAQUE.union(Effects::COPY), details: None };
+    pub const UNSEEN: Verdict = Verdict { effects: Effects::UNKNOWN.union(Effects::COPY), details: None };
 
     pub fn command(&self) -> Option<&Command> {
         self.details.as_ref()?.command.as_ref()
@@ -43,16 +43,20 @@ pub struct Details {
     /// Custom settings that it sets or resets by name, if only for its transaction. They never read NULL again.
     pub defines: Vec<Box<[u8]>>,
     /// Settings that it gives a number that is not whole, with that number. The server shows only six digits.
-    pub numbers: Vec<(Box<[u8]>, Box<[u8]>)>,
+    pub numbers: Vec<SettingNumber>,
     pub setting_calls: Vec<SettingCall>,
     pub resets: Vec<Reset>,
     /// Each `DEALLOCATE ALL`: its position among the statements, and its text from the end of the one before.
     pub full_deallocations: Vec<(usize, Range<usize>)>,
     /// Prepared statements that the SQL names, in order.
     pub statements: Vec<(StatementUse, Box<[u8]>)>,
-    /// Databases in which the server wants no other session: it drops, renames, moves or copies them.
+    /// Databases in which the server wants no other session, as it drops, renames, moves or copies them.
+    /// Also the names that it gives to databases, of which nothing known before is true afterwards.
     pub vacates: Vec<Box<[u8]>>,
 }
+
+/// A setting's name, and a number as it was written.
+pub type SettingNumber = (Box<[u8]>, Box<[u8]>);
 
 /// Text that is, as a whole, something that the proxy handles specially.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -106,6 +110,13 @@ pub enum StatementUse {
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct Routine {
     pub effects: Effects,
+    /// These three are as in [`Details`].
     pub settings: Vec<Box<[u8]>>,
+    pub defines: Vec<Box<[u8]>>,
+    pub numbers: Vec<SettingNumber>,
+    /// Those of `settings` that it resets.
+    pub resets: Vec<Box<[u8]>>,
     pub mentions: Vec<NameHash>,
+    /// Those of `mentions` that stand in the DDL of a lasting object, to which they may give a route.
+    pub in_definitions: Vec<NameHash>,
 }

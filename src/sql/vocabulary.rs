@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 
 use foldhash::{HashMap, HashSet};
 
-use super::Effects;
 use super::lock::Function;
+use super::{Effects, Watch};
 use crate::wire::request::MAX_NAME_LEN;
 
 /// Stands for a name where there are too many to keep. It is seeded anew in each process.
@@ -23,38 +23,6 @@ impl NameHash {
     /// Enough where a collision only makes the proxy watch one name too many.
     pub fn short(self) -> u32 {
         self.0 as u32
-    }
-}
-
-/// What naming a routine or a relation can lead to.
-#[derive(Debug, Clone, PartialEq, Eq, Default)]
-pub struct Watch {
-    pub always: Effects,
-    /// Triggers, defaults and constraints do not run for a statement that only reads.
-    pub on_write: Effects,
-    pub settings: Vec<Box<[u8]>>,
-}
-
-impl Watch {
-    pub fn always(effects: Effects) -> Watch {
-        Watch { always: effects, ..Watch::default() }
-    }
-
-    pub fn effects(&self) -> Effects {
-        self.always | self.on_write
-    }
-
-    /// Adds `other`, and says whether that was news.
-    pub fn absorb(&mut self, other: &Watch) -> bool {
-        let before = (self.always, self.on_write, self.settings.len());
-        self.always |= other.always;
-        self.on_write |= other.on_write;
-        for name in &other.settings {
-            if !self.settings.contains(name) {
-                self.settings.push(name.clone());
-            }
-        }
-        before != (self.always, self.on_write, self.settings.len())
     }
 }
 
@@ -79,7 +47,15 @@ pub enum Keyword {
     Execute,
     Explain,
     Begin,
+    Atomic,
     Commit,
+    /// The other statements that may come before a transaction's snapshot.
+    BeforeSnapshot,
+    Show,
+    Default,
+    Case,
+    /// In a routine, its strings are messages.
+    Raise,
     /// In a routine, a statement may follow.
     Then,
     /// A relation or an alias follows, with perhaps a column list.
@@ -95,6 +71,27 @@ pub enum Builtin {
     None,
     Lock(Function),
     SetConfig,
+    CurrentSetting,
+    Signal {
+        terminates: bool,
+    },
+    /// Makes a replication slot, which may be a temporary one.
+    Slot {
+        copies: bool,
+    },
+}
+
+impl Builtin {
+    /// What it does when nothing is known of its arguments.
+    pub fn effects(self) -> Effects {
+        match self {
+            Builtin::Lock(function) => function.effects(),
+            Builtin::SetConfig => Effects::LISTED_SETTINGS | Effects::HIDDEN_SETTINGS | Effects::REINTERPRETS,
+            Builtin::CurrentSetting => Effects::READS_CUSTOM,
+            Builtin::Slot { .. } => Effects::PERMANENT,
+            Builtin::Signal { .. } | Builtin::None => Effects::empty(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -106,7 +103,7 @@ pub struct Meaning {
     pub watch: Option<Box<Watch>>,
 }
 
-const KEYWORDS: [(Keyword, &str); 20] = [
+const KEYWORDS: [(Keyword, &str); 26] = [
     (Keyword::Select, "select"),
     (Keyword::With, "with recursive"),
     (Keyword::As, "as"),
@@ -123,6 +120,12 @@ const KEYWORDS: [(Keyword, &str); 20] = [
     (Keyword::Explain, "explain"),
     (Keyword::Begin, "begin start"),
     (Keyword::Commit, "commit end"),
+    (Keyword::Atomic, "atomic"),
+    (Keyword::BeforeSnapshot, "lock rollback abort"),
+    (Keyword::Show, "show"),
+    (Keyword::Default, "default"),
+    (Keyword::Case, "case"),
+    (Keyword::Raise, "raise"),
     (Keyword::Then, "then else loop"),
     (Keyword::BeforeRelation, "table exists references view only"),
     (
@@ -133,7 +136,17 @@ const KEYWORDS: [(Keyword, &str); 20] = [
     (Keyword::PgCatalog, "pg_catalog"),
 ];
 
-/// Built-in names that reach session state, but for the lock functions and `set_config`.
+/// Built-ins whose arguments matter, but for the lock functions.
+const CALLS: [(Builtin, &str); 6] = [
+    (Builtin::SetConfig, "set_config"),
+    (Builtin::CurrentSetting, "current_setting"),
+    (Builtin::Signal { terminates: false }, "pg_cancel_backend"),
+    (Builtin::Signal { terminates: true }, "pg_terminate_backend"),
+    (Builtin::Slot { copies: false }, "pg_create_physical_replication_slot pg_create_logical_replication_slot"),
+    (Builtin::Slot { copies: true }, "pg_copy_physical_replication_slot pg_copy_logical_replication_slot"),
+];
+
+/// The other built-in names that reach session state.
 const BUILTINS: [(Effects, &str); 6] = [
     (
         // These run SQL that they are given, or read a relation by its name.
@@ -143,9 +156,9 @@ const BUILTINS: [(Effects, &str); 6] = [
          ts_stat ts_rewrite",
     ),
     // The clause changes what the name before it spells.
-    (Effects::OPAQUE, "uescape"),
+    (Effects::UNKNOWN, "uescape"),
     (Effects::TEMP, "pg_temp"),
-    (Effects::PERMANENT, "setseed"),
+    (Effects::PERMANENT, "setseed pg_replication_origin_session_setup pg_backup_start pg_start_backup"),
     (Effects::ADVANCES_SEQUENCE, "nextval setval"),
     (Effects::READS_SEQUENCE, "currval lastval"),
 ];
@@ -190,8 +203,13 @@ impl Default for Vocabulary {
             vocabulary.entry(name.as_bytes()).builtin = Builtin::Lock(function);
         }
         // Its rule calls `set_config`.
-        vocabulary.watch(b"pg_settings", &Watch { on_write: Effects::LISTED_SETTINGS, ..Watch::default() });
-        vocabulary.entry(b"set_config").builtin = Builtin::SetConfig;
+        let on_write = Effects::LISTED_SETTINGS | Effects::REINTERPRETS;
+        vocabulary.watch(b"pg_settings", &Watch { on_write, ..Watch::default() });
+        for (builtin, names) in CALLS {
+            for name in names.split(' ') {
+                vocabulary.entry(name.as_bytes()).builtin = builtin;
+            }
+        }
         vocabulary
     }
 }
@@ -228,11 +246,11 @@ impl Vocabulary {
     /// What a built-in does when nothing is known of its arguments.
     pub fn builtin_effects(&self, name: &[u8]) -> Effects {
         let Some(meaning) = self.meanings.get(name) else { return Effects::empty() };
-        match meaning.builtin {
-            Builtin::Lock(function) => function.effects(),
-            Builtin::SetConfig => Effects::LISTED_SETTINGS | Effects::HIDDEN_SETTINGS,
-            Builtin::None => meaning.watch.as_deref().map_or(Effects::empty(), Watch::effects),
-        }
+        meaning.builtin.effects() | meaning.watch.as_deref().map_or(Effects::empty(), Watch::effects)
+    }
+
+    pub(super) fn builtin(&self, name: &[u8]) -> Builtin {
+        self.meanings.get(name).map_or(Builtin::None, |meaning| meaning.builtin)
     }
 
     pub fn watch_of(&self, name: &[u8]) -> Option<&Watch> {
@@ -266,6 +284,16 @@ impl Vocabulary {
     }
 }
 
+/// As much of an identifier as the server keeps.
+#[inline]
+pub fn cut_name(written: &[u8]) -> &[u8] {
+    let mut len = written.len().min(MAX_NAME_LEN);
+    while len > 0 && written.get(len).is_some_and(|byte| byte & 0xc0 == 0x80) {
+        len -= 1;
+    }
+    &written[..len]
+}
+
 /// A name as the server keeps it: cut to length and, unless quoted, in lower case.
 #[derive(Debug, Clone)]
 pub struct Name {
@@ -279,12 +307,9 @@ impl Name {
 
     #[inline]
     pub fn set(&mut self, written: &[u8], quoted: bool) {
-        let mut len = written.len().min(MAX_NAME_LEN);
-        while len > 0 && written.get(len).is_some_and(|byte| byte & 0xc0 == 0x80) {
-            len -= 1;
-        }
-        self.bytes[..len].copy_from_slice(&written[..len]);
-        (self.len, self.unfolded) = (len, !quoted);
+        let name = cut_name(written);
+        self.bytes[..name.len()].copy_from_slice(name);
+        (self.len, self.unfolded) = (name.len(), !quoted);
     }
 
     #[inline]

@@ -3,19 +3,25 @@
 use super::statement::Lone;
 use super::{MAX_ITEMS, Pass};
 use crate::sql::arguments::{Argument, Lexeme};
+use crate::sql::assignment::{Assignment, Target, Value};
 use crate::sql::token::Token;
-use crate::sql::vocabulary::Keyword;
-use crate::sql::{CallSite, Effects, Function, SettingCall, command};
+use crate::sql::vocabulary::{Builtin, Keyword};
+use crate::sql::{CallSite, Command, Effects, SettingCall, command, settings};
 
-/// No command needs more of its tokens than this to be understood.
-const OPENING_LEN: usize = 12;
+/// Where each function that makes a replication slot takes `temporary`.
+const TEMPORARY_POSITION: usize = 2;
 
 impl Pass<'_> {
     #[cold]
     pub(super) fn record(&mut self, token: Token<'_>) {
         let statement = &mut self.findings.statement;
-        if (1..OPENING_LEN).contains(&statement.opening.len()) {
+        if command::wants_more(&statement.opening) {
             statement.opening.push(Lexeme::new(token));
+        }
+        let setting_read = statement.setting_read.after(token);
+        statement.setting_read = setting_read.unwrap_or_default();
+        if setting_read.is_none() {
+            statement.effects |= Effects::READS_CUSTOM;
         }
         match statement.call.len() {
             0 => {}
@@ -25,10 +31,17 @@ impl Pass<'_> {
         }
     }
 
-    /// Takes what is recorded as a call whose arguments are unknown.
+    /// Takes what is recorded as a call whose end was not seen.
     pub(super) fn abandon_call(&mut self) {
-        for lexeme in std::mem::take(&mut self.findings.statement.call) {
-            self.add(self.vocabulary.builtin_effects(lexeme.name().unwrap_or_default()));
+        let lexemes = std::mem::take(&mut self.findings.statement.call);
+        for (index, lexeme) in lexemes.iter().enumerate() {
+            let (builtin, rest) = (self.vocabulary.builtin(lexeme.name().unwrap_or_default()), &lexemes[index + 1..]);
+            match builtin {
+                Builtin::SetConfig if rest.first() == Some(&Lexeme::Symbol(b'(')) => self.set_config(rest),
+                Builtin::Slot { copies } if !rest.is_empty() => self.slot(rest, copies),
+                Builtin::Slot { .. } | Builtin::CurrentSetting => {}
+                _ => self.add(builtin.effects()),
+            }
         }
         self.findings.statement.lone = Lone::No;
     }
@@ -36,49 +49,70 @@ impl Pass<'_> {
     #[cold]
     pub(super) fn end_call(&mut self) {
         let lexemes = std::mem::take(&mut self.findings.statement.call);
-        let mut builtins = 0;
+        let (mut builtins, mut command) = (0, None);
         for (index, lexeme) in lexemes.iter().enumerate() {
-            let Some(name) = lexeme.name() else { continue };
-            let arguments = || Argument::list(&lexemes[index + 1..]).unwrap_or_default();
-            if name == b"set_config" {
-                self.set_config(arguments());
-            } else if let Some(&(_, function)) = Function::ALL.iter().find(|(known, _)| known.as_bytes() == name) {
-                self.list(CallSite { function, arguments: arguments() }, |details| &mut details.calls);
-            } else {
-                continue;
+            let rest = &lexemes[index + 1..];
+            let arguments = || Argument::list(rest).unwrap_or_default();
+            match self.vocabulary.builtin(lexeme.name().unwrap_or_default()) {
+                Builtin::None | Builtin::CurrentSetting => continue,
+                Builtin::SetConfig => self.set_config(rest),
+                Builtin::Slot { copies } => self.slot(rest, copies),
+                Builtin::Signal { terminates } => command = signal(terminates, arguments()),
+                Builtin::Lock(function) => {
+                    self.list(CallSite { function, arguments: arguments() }, |details| &mut details.calls);
+                    command = (!self.vocabulary.shadows_locks).then_some(Command::LockCall);
+                }
             }
             builtins += 1;
         }
         let statement = &mut self.findings.statement;
         statement.lone = if statement.lone == Lone::InCall && builtins == 1 { Lone::Called } else { Lone::No };
+        if statement.lone == Lone::Called {
+            statement.call_command = command.map(Box::new);
+        }
     }
 
-    fn set_config(&mut self, arguments: Vec<Argument>) {
-        let unknown = Effects::LISTED_SETTINGS | Effects::HIDDEN_SETTINGS;
-        let Ok([name, value, local]) = <[Argument; 3]>::try_from(arguments) else { return self.add(unknown) };
-        let literal_name = name.text(&[]);
-        if literal_name.is_some_and(command::changes_dialect) {
-            self.add(Effects::DIALECT);
-        }
-        let head = self.findings.statement.head;
-        if let Some(name) = literal_name.filter(|_| value == Argument::Null && head == Keyword::Select) {
-            self.reset(Some(name), local.is_true());
-        }
-        if local.is_true() {
-            return;
-        }
-        self.add(literal_name.map_or(Effects::NAMED_SETTINGS, command::setting_effects));
-        if let Some(name) = literal_name {
-            self.setting(name);
-        }
-        let runs_now = self.findings.mentions.is_none() && !matches!(head, Keyword::Command | Keyword::Create);
-        match (&name, &value) {
-            (Argument::Text(_), Argument::Text(_) | Argument::Null) => {}
-            (Argument::Text(_) | Argument::Parameter(_), _) if runs_now => {
-                self.list(SettingCall { name, value, is_local: false }, |details| &mut details.setting_calls);
-            }
-            (Argument::Text(_), _) => {}
-            _ => self.add(unknown),
+    /// A temporary slot lasts as long as its backend. Unless told otherwise, a copy is of its source's kind.
+    fn slot(&mut self, list: &[Lexeme], copies: bool) {
+        if Argument::find(list, b"temporary", TEMPORARY_POSITION).map_or(copies, |temporary| !temporary.is_false()) {
+            self.add(Effects::PERMANENT);
         }
     }
+
+    /// `list` starts at the opening parenthesis.
+    fn set_config(&mut self, list: &[Lexeme]) {
+        let [name, value, local] = match Argument::list(list).map(<[Argument; 3]>::try_from) {
+            Some(Ok(arguments)) => arguments,
+            // Another routine of this name.
+            Some(Err(_)) => return self.add(Builtin::SetConfig.effects()),
+            None => [Argument::first(list), Argument::Expression, Argument::Expression],
+        };
+        let (is_local, head) = (local.is_true(), self.findings.statement.head);
+        let in_body = self.findings.body.is_some();
+        let is_bound = !in_body && !matches!(head, Keyword::Command | Keyword::Create);
+        let target = match &name {
+            Argument::Text(name) if !name.contains(&b'%') => Target::Named(settings::canonical_setting(name)),
+            Argument::Parameter(_) if is_bound => {
+                self.add(if is_local { Effects::empty() } else { Effects::NAMED_SETTINGS });
+                return self.list(SettingCall { name, value, is_local }, |details| &mut details.setting_calls);
+            }
+            _ => Target::Computed,
+        };
+        let known_value = match &value {
+            Argument::Null if in_body || head == Keyword::Select => Value::Default,
+            Argument::Text(text) => settings::fraction(text).map_or(Value::Other, Value::Fraction),
+            _ => Value::Other,
+        };
+        if is_bound && !is_local && target != Target::Computed && !matches!(value, Argument::Text(_) | Argument::Null) {
+            self.list(SettingCall { name, value, is_local }, |details| &mut details.setting_calls);
+        }
+        self.assign(Assignment { target, value: known_value, local: is_local });
+    }
+}
+
+fn signal(terminates: bool, arguments: Vec<Argument>) -> Option<Command> {
+    let is_plain =
+        |argument: &Argument| matches!(argument, Argument::Number(_) | Argument::Text(_) | Argument::Parameter(_));
+    let fits = arguments.len() <= if terminates { 2 } else { 1 } && arguments.iter().all(is_plain);
+    arguments.into_iter().next().filter(|_| fits).map(|pid| Command::Signal { terminates, pid })
 }

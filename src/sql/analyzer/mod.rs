@@ -1,16 +1,22 @@
 //! From tokens to a verdict, in one pass.
 
+mod assignments;
+mod body;
 mod calls;
+mod commands;
+mod setting_read;
 mod statement;
+mod strings;
 mod tokens;
 
 use std::sync::Arc;
 
+pub use self::body::analyze_routine;
+use self::body::{Body, Source};
 use self::statement::{Lone, Statement};
-use super::command::{self, Opening};
 use super::lexer::Lexer;
 use super::vocabulary::Name;
-use super::{Command, Details, Dialect, Effects, NameHash, Reset, Routine, Verdict, Vocabulary, Watch};
+use super::{Command, Details, Dialect, Effects, Verdict, Vocabulary, Watch, command};
 
 /// Bounds each list in a verdict, and the tokens kept for one call. Text past it is opaque.
 const MAX_ITEMS: usize = 1000;
@@ -19,23 +25,6 @@ pub fn analyze(text: &[u8], dialect: Dialect, vocabulary: &Vocabulary) -> Verdic
     let mut analyzer = Analyzer::new(dialect);
     analyzer.feed(text, true, vocabulary);
     analyzer.finish(vocabulary)
-}
-
-/// Reads the body of a routine in SQL or PL/pgSQL.
-pub fn analyze_routine(body: &[u8], vocabulary: &Vocabulary) -> Routine {
-    let mut findings = Findings { mentions: Some(Vec::new()), ..Findings::new(Dialect::default()) };
-    // The body is lexed under the settings of whoever calls it.
-    let dialects = [Dialect::default(), Dialect::default().with_backslashes()];
-    for dialect in dialects.into_iter().take(if body.contains(&b'\\') { 2 } else { 1 }) {
-        let mut pass = Pass { findings: &mut findings, vocabulary };
-        Lexer::new(dialect).feed(body, true, &mut pass);
-        pass.end_statement(body.len());
-    }
-    let mut mentions = findings.mentions.unwrap_or_default();
-    mentions.sort_unstable();
-    mentions.dedup();
-    mentions.shrink_to_fit();
-    Routine { effects: findings.effects, settings: findings.details.unwrap_or_default().settings, mentions }
 }
 
 /// Analyzes text that arrives in pieces.
@@ -85,8 +74,12 @@ struct Findings {
     utf8: bool,
     /// After `BEGIN ATOMIC`, a semicolon need not end one of the server's statements.
     nested: bool,
-    /// `Some` in the body of a routine.
-    mentions: Option<Vec<NameHash>>,
+    /// Until its `END`, the statements are stored and not run.
+    in_atomic: bool,
+    /// The lengths of `defines` and `numbers` before the current statement.
+    earlier_names: (usize, usize),
+    /// `Some` in code that is not a client's own statement.
+    body: Option<Box<Body>>,
 }
 
 impl Findings {
@@ -102,8 +95,14 @@ impl Findings {
             last_name: Name::EMPTY,
             utf8: dialect.is_utf8(),
             nested: false,
-            mentions: None,
+            in_atomic: false,
+            earlier_names: (0, 0),
+            body: None,
         }
+    }
+
+    fn is_fragment(&self) -> bool {
+        self.body.as_ref().is_some_and(|body| body.source != Source::Routine)
     }
 }
 
@@ -124,29 +123,33 @@ impl Pass<'_> {
         }
     }
 
-    fn setting(&mut self, name: &[u8]) {
-        let name: Box<[u8]> = name.to_ascii_lowercase().into();
-        if !self.findings.details.as_ref().is_some_and(|details| details.settings.contains(&name)) {
-            self.list(name, |details| &mut details.settings);
+    fn list_once<T: PartialEq>(&mut self, item: T, list: impl Fn(&mut Details) -> &mut Vec<T>) {
+        if !list(self.findings.details.get_or_insert_default()).contains(&item) {
+            self.list(item, list);
         }
-    }
-
-    fn reset(&mut self, name: Option<&[u8]>, local: bool) {
-        if self.findings.mentions.is_some() || self.findings.nested {
-            return self.add(Effects::LISTED_SETTINGS);
-        }
-        let name = name.map(|name| name.to_ascii_lowercase().into());
-        self.list(Reset { name, local, index: self.findings.statements, end: 0 }, |details| &mut details.resets);
     }
 
     fn watch(&mut self, watch: &Watch) {
-        let writes = self.findings.statement.effects.contains(Effects::WRITES);
-        let effects = if writes { watch.effects() } else { watch.always };
-        self.add(effects);
-        self.findings.statement.reaches |= !effects.difference(Effects::ADVANCES_SEQUENCE).is_empty();
+        let statement = &mut self.findings.statement;
+        let mut effects = watch.always;
+        if statement.effects.contains(Effects::WRITES) {
+            let fires_triggers = !statement.is_ddl || statement.has_query;
+            effects |= if fires_triggers { watch.on_write } else { watch.on_write - Effects::SHOWN };
+            statement.spreads |= watch.spreads_through_ddl();
+        }
+        statement.effects |= effects;
+        statement.reaches |= !Effects::MILD.contains(effects);
         if effects.intersects(Effects::SETTINGS) {
             for name in &watch.settings {
                 self.setting(name);
+            }
+            for number in &watch.numbers {
+                self.list_once(number.clone(), |details| &mut details.numbers);
+            }
+        }
+        if effects.contains(Effects::DEFINES) {
+            for name in &watch.defines {
+                self.define(name);
             }
         }
     }
@@ -157,6 +160,12 @@ impl Pass<'_> {
         }
         if !self.findings.statement.call.is_empty() {
             self.abandon_call();
+        }
+        if self.findings.statement.setting_read.is_open() {
+            self.add(Effects::READS_CUSTOM);
+        }
+        if self.findings.in_atomic {
+            self.only_store();
         }
         let command = if self.findings.statement.opening.is_empty() { self.lone_call() } else { self.command() };
         if self.findings.statement.effects.contains(Effects::DDL) {
@@ -173,6 +182,10 @@ impl Pass<'_> {
             for reset in own {
                 reset.end = end;
             }
+            findings.earlier_names = (details.defines.len(), details.numbers.len());
+        }
+        if let Some(body) = &mut findings.body {
+            body.earlier_mentions = body.mentions.len();
         }
         findings.whole = match (findings.statements, findings.whole.take().zip(command.clone())) {
             (0, _) => command,
@@ -185,45 +198,11 @@ impl Pass<'_> {
         findings.last_end = end;
     }
 
-    fn lone_call(&self) -> Option<Command> {
-        let statement = &self.findings.statement;
+    fn lone_call(&mut self) -> Option<Command> {
+        let statement = &mut self.findings.statement;
         let is_pure =
             !statement.reaches && !statement.effects.intersects(Effects::WRITES | Effects::DYNAMIC | Effects::DDL);
-        (matches!(statement.lone, Lone::Called | Lone::Named) && is_pure && !self.vocabulary.shadows_locks)
-            .then_some(Command::LockCall)
-    }
-
-    #[cold]
-    fn command(&mut self) -> Option<Command> {
-        let opening = std::mem::take(&mut self.findings.statement.opening);
-        let Opening { effects, settings, reset, statement, command } = command::read(&opening);
-        self.add(effects);
-        for name in &settings {
-            self.setting(name);
-        }
-        if let Some(reset) = reset {
-            self.reset(reset.name.as_deref(), reset.local);
-        }
-        if let Some(statement) = statement {
-            self.list(statement, |details| &mut details.statements);
-        }
-        if effects.contains(Effects::TEMP) {
-            // A temporary object pins, and its backend is asked about everything before it is shared.
-            self.findings.statement.reaches = false;
-        }
-        command
-    }
-
-    #[cold]
-    fn definition(&mut self) {
-        let statement = &self.findings.statement;
-        if statement.reaches
-            || statement.effects.intersects(Effects::LOCKS | Effects::SETTINGS)
-                && !statement.effects.contains(Effects::TEMP)
-        {
-            self.add(Effects::RESHAPES);
-        }
-        self.add(Effects::LOCKS | Effects::TEMP | Effects::RELEASES);
-        self.watch(&self.vocabulary.on_ddl);
+        let is_lone = matches!(statement.lone, Lone::Called | Lone::Named) && is_pure;
+        statement.call_command.take().filter(|_| is_lone).map(|command| *command)
     }
 }

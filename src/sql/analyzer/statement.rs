@@ -1,8 +1,9 @@
 //! Where in one statement the analyzer stands.
 
-use crate::sql::Effects;
+use super::setting_read::SettingRead;
 use crate::sql::arguments::Lexeme;
 use crate::sql::vocabulary::{Builtin, Keyword, Meaning};
+use crate::sql::{Command, Effects};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Statement {
@@ -16,9 +17,24 @@ pub(super) struct Statement {
     pub distinct: bool,
     /// The common table expressions are over.
     pub past_with: bool,
-    /// It names something that is watched or unknown.
+    /// It names something that is unknown, or that is watched for more than mild effects.
     pub reaches: bool,
+    /// A table that it defines may come to have mild effects.
+    pub spreads: bool,
+    /// Its own text is DDL, and not only that of a routine that it calls.
+    pub is_ddl: bool,
+    /// It is DDL that may take its rows from a query.
+    pub has_query: bool,
+    /// It is a `DO` that leaves state for good, if its language is not PL/pgSQL.
+    pub keeps_globals: bool,
+    /// The `CASE` expressions that are open.
+    pub cases: u32,
+    /// The position of the last `EXECUTE`, or of the `INTO` of a `SELECT`.
+    pub marked: Option<u32>,
     pub lone: Lone,
+    pub setting_read: SettingRead,
+    /// What its last call amounts to, if that is the whole statement.
+    pub call_command: Option<Box<Command>>,
     /// The first tokens of a command.
     pub opening: Vec<Lexeme>,
     /// The tokens of a call of a built-in, from its name on, and the depth at which it stands.
@@ -30,6 +46,7 @@ pub(super) struct Statement {
 pub(super) enum Previous {
     Name(Keyword),
     Symbol(u8),
+    Text,
     Value,
 }
 
@@ -39,7 +56,7 @@ impl Default for Previous {
     }
 }
 
-/// How far the statement matches `SELECT [pg_catalog.]lock_function(…) [[AS] name]`.
+/// How far the statement matches `SELECT [pg_catalog.]function(…) [[AS] name]`, for a lock or a signal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub(super) enum Lone {
     #[default]
@@ -66,12 +83,31 @@ impl Statement {
             Previous::Name(Keyword::As | Keyword::With | Keyword::Into | Keyword::Copy | Keyword::BeforeRelation) => {
                 false
             }
-            Previous::Name(Keyword::On) => !self.effects.contains(Effects::DDL),
+            Previous::Name(Keyword::On) => !self.is_ddl,
             Previous::Name(Keyword::Command) => self.opening.first().is_none_or(|verb| verb.word() == b"call"),
             Previous::Symbol(b')') => self.distinct,
             Previous::Symbol(b',') => self.head != Keyword::With || self.depth > 0 || self.past_with,
             _ => true,
         }
+    }
+
+    /// Whether each token must be seen, in order.
+    #[inline]
+    pub fn is_recording(&self) -> bool {
+        !self.opening.is_empty() || !self.call.is_empty() || self.setting_read != SettingRead::No
+    }
+
+    pub fn mark(&mut self) {
+        self.marked = u32::try_from(self.tokens).ok();
+    }
+
+    /// Whether the token that comes next is at most `distance` after the marked one.
+    pub fn is_near_mark(&self, distance: usize) -> bool {
+        self.marked.is_some_and(|marked| self.tokens - marked as usize <= distance)
+    }
+
+    pub fn is_do(&self) -> bool {
+        self.opening.first().is_some_and(|verb| verb.word() == b"do")
     }
 
     pub(super) fn may_execute(&self) -> bool {
@@ -81,10 +117,11 @@ impl Statement {
 
 impl Lone {
     pub(super) fn after_name(self, keyword: Keyword, meaning: Option<&Meaning>, name: &[u8]) -> Lone {
-        let is_lock = meaning.is_some_and(|meaning| matches!(meaning.builtin, Builtin::Lock(_)));
+        let is_known =
+            meaning.is_some_and(|meaning| matches!(meaning.builtin, Builtin::Lock(_) | Builtin::Signal { .. }));
         match self {
             Lone::Select if keyword == Keyword::PgCatalog => Lone::Schema,
-            Lone::Select | Lone::Schema if is_lock => Lone::InCall,
+            Lone::Select | Lone::Schema if is_known => Lone::InCall,
             Lone::InCall => Lone::InCall,
             Lone::Called if keyword == Keyword::As => Lone::Called,
             // These two words are operators, and would change the result.

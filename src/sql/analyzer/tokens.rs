@@ -1,25 +1,24 @@
 //! What each token adds to the findings.
 
 use super::Pass;
+use super::setting_read::SettingRead;
 use super::statement::{Lone, Previous};
 use crate::sql::arguments::Lexeme;
-use crate::sql::lexer::is_word_byte;
-use crate::sql::token::{Sink, Text, Token};
-use crate::sql::vocabulary::{Builtin, Keyword, Meaning, Name};
+use crate::sql::token::{Sink, Token};
+use crate::sql::vocabulary::{Builtin, Keyword, Meaning};
 use crate::sql::{Effects, NameHash, StatementUse, command};
 
 impl Sink for Pass<'_> {
     #[inline]
     fn is_skimming(&self) -> bool {
         let statement = &self.findings.statement;
-        statement.lone == Lone::No && statement.opening.is_empty() && statement.call.is_empty()
+        statement.lone == Lone::No && !statement.is_recording()
     }
 
     #[inline]
     fn skips_name(&mut self, name: &[u8]) -> bool {
-        let is_plain = self.is_skimming()
-            && self.findings.mentions.is_none()
-            && !self.vocabulary.may_know(name, self.findings.utf8);
+        let is_plain =
+            self.is_skimming() && self.findings.body.is_none() && !self.vocabulary.may_know(name, self.findings.utf8);
         let statement = &mut self.findings.statement;
         if !is_plain || statement.previous == Previous::Name(Keyword::Execute) {
             return false;
@@ -35,7 +34,7 @@ impl Sink for Pass<'_> {
         if token == Token::Symbol(b';') && statement.depth == 0 {
             return self.end_statement(start);
         }
-        if !statement.opening.is_empty() || !statement.call.is_empty() {
+        if statement.is_recording() {
             self.record(token);
         }
         let previous = match token {
@@ -46,8 +45,9 @@ impl Sink for Pass<'_> {
         };
         let statement = &mut self.findings.statement;
         (statement.previous, statement.tokens) = (previous, statement.tokens + 1);
-        if self.findings.mentions.is_some()
+        if self.findings.body.is_some()
             && statement.depth == 0
+            && statement.cases == 0
             && matches!(previous, Previous::Name(Keyword::Then | Keyword::Begin))
         {
             self.end_statement(start);
@@ -70,10 +70,10 @@ impl Pass<'_> {
         if statement.lone != Lone::No {
             statement.lone = statement.lone.after_name(keyword, meaning, findings.last_name.folded());
         }
-        if let Some(mentions) = &mut findings.mentions
+        if let Some(body) = &mut findings.body
             && !(bare && self.vocabulary.meaning(&mut findings.last_name, true).is_some_and(|found| found.reserved))
         {
-            mentions.push(NameHash::of(findings.last_name.folded()));
+            body.mentions.push(NameHash::of(findings.last_name.folded()));
         }
         if statement.previous == Previous::Name(Keyword::Execute) && statement.may_execute() {
             let name = findings.last_name.folded().into();
@@ -89,7 +89,8 @@ impl Pass<'_> {
     }
 
     fn keyword(&mut self, keyword: Keyword) {
-        let in_routine = self.findings.mentions.is_some();
+        let in_routine = self.findings.body.is_some();
+        let is_fragment = self.findings.is_fragment();
         let statement = &mut self.findings.statement;
         let first = statement.tokens == 0;
         if first {
@@ -97,9 +98,15 @@ impl Pass<'_> {
         }
         let top = statement.depth == 0;
         statement.past_with |= top && matches!(keyword, Keyword::Select | Keyword::Insert | Keyword::Write);
-        statement.effects |= match (keyword, statement.previous) {
+        statement.has_query |=
+            top && keyword == Keyword::As && matches!(statement.head, Keyword::Create | Keyword::Explain);
+        let effects = match (keyword, statement.previous) {
             (Keyword::Select, _) if first => {
                 statement.lone = Lone::Select;
+                return;
+            }
+            (Keyword::Show, _) if first => {
+                statement.setting_read = SettingRead::Shown;
                 return;
             }
             (Keyword::Distinct, _) => {
@@ -111,24 +118,60 @@ impl Pass<'_> {
             {
                 let verb = self.findings.last_name.folded();
                 statement.opening.push(Lexeme::Word(verb.into()));
-                command::verb_effects(verb)
+                let effects = command::verb_effects(verb);
+                statement.is_ddl = effects.contains(Effects::DDL);
+                effects
             }
             (Keyword::Insert, _) => Effects::WRITES | Effects::ADVANCES_SEQUENCE,
             (Keyword::Write, _) => Effects::WRITES,
-            (Keyword::Copy, _) if first => Effects::COPY | Effects::WRITES,
+            (Keyword::Default, _) if statement.effects.contains(Effects::WRITES) && !statement.is_ddl => {
+                Effects::ADVANCES_SEQUENCE
+            }
+            (Keyword::Copy, _) if first => Effects::COPY | Effects::WRITES | Effects::ADVANCES_SEQUENCE,
             (Keyword::Into, Previous::Name(Keyword::Insert)) => return,
-            (Keyword::Into, _) if !in_routine => Effects::DDL,
+            // In PL/pgSQL, a variable follows.
+            (Keyword::Into, _) if !in_routine || is_fragment => {
+                statement.mark();
+                statement.is_ddl = true;
+                statement.has_query = true;
+                Effects::DDL
+            }
+            (Keyword::Temp, _) if statement.has_query && statement.is_near_mark(2) => {
+                Effects::TEMP | Effects::CREATES_TEMP
+            }
             (Keyword::Temp, Previous::Name(Keyword::Into)) => Effects::TEMP,
             (Keyword::Hold, Previous::Name(Keyword::With)) => Effects::CURSOR,
-            (Keyword::Execute, _) if in_routine || statement.may_execute() => Effects::OPAQUE,
-            (Keyword::Begin, _) if first => Effects::BEGINS,
+            (Keyword::Execute, _) if in_routine => {
+                statement.mark();
+                Effects::OPAQUE
+            }
+            (Keyword::Execute, _) if statement.may_execute() => Effects::OPAQUE,
+            (Keyword::Begin, _) if first => Effects::BEGINS | Effects::PRECEDES_SNAPSHOT,
+            (Keyword::BeforeSnapshot, _) if first => Effects::PRECEDES_SNAPSHOT,
             (Keyword::Begin, _) if statement.head == Keyword::Create => {
                 self.findings.nested = true;
                 return;
             }
-            (Keyword::Commit, _) if first && !in_routine => Effects::COMMITS,
+            (Keyword::Atomic, Previous::Name(Keyword::Begin)) if top => {
+                self.findings.in_atomic = true;
+                return;
+            }
+            (Keyword::Commit, previous) if first || previous == Previous::Name(Keyword::Atomic) => {
+                self.findings.in_atomic = false;
+                if first && !in_routine { Effects::COMMITS } else { return }
+            }
+            // A CASE that opens a statement is PL/pgSQL's, and has statements in its branches.
+            (Keyword::Case, previous) if !first && previous != Previous::Name(Keyword::As) => {
+                statement.cases = statement.cases.saturating_add(1);
+                return;
+            }
+            (Keyword::Commit, _) => {
+                statement.cases = statement.cases.saturating_sub(1);
+                return;
+            }
             _ => return,
         };
+        self.add(effects);
     }
 
     #[cold]
@@ -137,10 +180,13 @@ impl Pass<'_> {
             self.watch(watch);
         }
         let statement = &mut self.findings.statement;
-        if let Builtin::Lock(function) = meaning.builtin {
-            statement.effects |= function.effects();
+        match meaning.builtin {
+            Builtin::None => return,
+            Builtin::CurrentSetting => return statement.setting_read = SettingRead::Named,
+            Builtin::Lock(function) => statement.effects |= function.effects(),
+            Builtin::SetConfig | Builtin::Signal { .. } | Builtin::Slot { .. } => {}
         }
-        if meaning.builtin != Builtin::None && statement.call.is_empty() {
+        if statement.call.is_empty() {
             statement.call.push(Lexeme::Word(self.findings.last_name.folded().into()));
             statement.call_depth = statement.depth;
         }
@@ -157,8 +203,8 @@ impl Pass<'_> {
             b'(' => {
                 statement.depth += 1;
                 let is_call = matches!(statement.previous, Previous::Name(_)) && statement.callable;
-                if is_call && findings.mentions.is_none() && !self.vocabulary.vouches(&mut findings.last_name) {
-                    statement.effects |= Effects::OPAQUE;
+                if is_call && findings.body.is_none() && !self.vocabulary.vouches(&mut findings.last_name) {
+                    statement.effects |= Effects::UNKNOWN;
                     statement.reaches = true;
                 }
             }
@@ -180,46 +226,13 @@ impl Pass<'_> {
             statement.lone = Lone::No;
         }
         match token {
-            Token::Unreadable => statement.effects |= Effects::OPAQUE | Effects::RESHAPES | Effects::COPY,
-            Token::Text(text)
-                if statement.effects.contains(Effects::HIDDEN_SETTINGS) || self.findings.mentions.is_some() =>
-            {
-                self.code_in_string(text);
+            Token::Unreadable => statement.effects |= Effects::UNKNOWN | Effects::RESHAPES | Effects::COPY,
+            Token::Text(text) => {
+                self.string(text);
+                return Previous::Text;
             }
             _ => {}
         }
         Previous::Value
-    }
-
-    /// Looks for names in a string that may be run as code.
-    #[cold]
-    fn code_in_string(&mut self, text: Text<'_>) {
-        let is_run = self.findings.mentions.is_some()
-            || self.findings.statement.opening.first().is_some_and(|verb| verb.word() == b"do");
-        let Some(raw) = text.raw() else {
-            return self.add(if is_run { Effects::RESHAPES } else { Effects::empty() });
-        };
-        for name in command::setting_names(raw) {
-            self.setting(name);
-        }
-        let (mut name, mut defines) = (Name::EMPTY, false);
-        for word in raw.split(|&byte| !is_word_byte(byte)).filter(|word| !word.is_empty()) {
-            name.set(word, false);
-            let meaning = self.vocabulary.meaning(&mut name, true);
-            if defines && meaning.is_none_or(|meaning| meaning.keyword != Keyword::Temp) {
-                self.add(Effects::RESHAPES);
-            }
-            let is_dynamic = (self.findings.effects | self.findings.statement.effects).contains(Effects::DYNAMIC);
-            defines = is_run && is_dynamic && matches!(name.folded(), b"create" | b"alter");
-            match meaning {
-                Some(Meaning { reserved: true, .. }) => continue,
-                Some(Meaning { builtin: Builtin::Lock(function), .. }) => self.add(function.effects()),
-                Some(Meaning { watch: Some(watch), .. }) => self.watch(watch),
-                _ => {}
-            }
-            if let Some(mentions) = &mut self.findings.mentions {
-                mentions.push(NameHash::of(name.folded()));
-            }
-        }
     }
 }

@@ -1,5 +1,8 @@
 //! Verdicts for the spellings that PostgreSQL accepts.
 
+mod commands;
+mod effects;
+
 use proptest::prelude::*;
 
 use super::*;
@@ -14,6 +17,10 @@ fn vocabulary() -> Vocabulary {
     }
     vocabulary.watch(b"leader", &Watch::always(Effects::LOCKS));
     vocabulary.watch(b"orders", &Watch { on_write: Effects::LOCKS, ..Watch::default() });
+    vocabulary.watch(b"documents", &Watch::always(Effects::FOLDS | Effects::READS_CUSTOM));
+    vocabulary.watch(b"connect", &Watch::always(Effects::PERMANENT));
+    vocabulary.watch(b"remote", &Watch { on_write: Effects::PERMANENT, ..Watch::default() });
+    vocabulary.watch(b"scratch", &Watch::always(Effects::DDL | Effects::TEMP | Effects::CREATES_TEMP));
     vocabulary.watch(b"cast", &Watch::always(Effects::LOCKS));
     vocabulary.reserve(b"cast");
     vocabulary
@@ -251,18 +258,18 @@ fn long_constructs_are_not_kept() {
     for (open, close) in [("'", "'"), ("e'", "'"), ("$tag$", "$tag$"), ("/* /*", "*/ */"), ("--", "\n")] {
         let text = format!("select {open}{filler} pg_temp {close}, leader");
         let (verdict, most_kept) = in_pieces(text.as_bytes(), 997, Dialect::default(), &vocabulary());
-        assert_eq!(verdict.effects, Effects::LOCKS, "{open}");
+        assert_eq!(verdict.effects - Effects::FOLDS, Effects::LOCKS, "{open}");
         assert!(most_kept <= 1024, "{open}: {most_kept}");
     }
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), cases: 2000, failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn a_verdict_does_not_depend_on_where_reads_end(
         parts in prop::collection::vec(prop::sample::select(vec![
-            &b"select "[..], b"leader", b"pg_advisory_lock", b"set_config", b"set ", b"reset all", b"(", b")", b";", b",", b" ", b"\n",
+            &b"select "[..], b"leader", b"pg_advisory_lock", b"set_config", b"set ", b"reset all", b"current_setting", b"show ", b"now", b"(", b")", b";", b",", b" ", b"\n",
             b"'", b"e'", b"u&", b"\"", b"\\", b"$", b"$a$", b"$1", b"-", b"/", b"*", b"1", b".", b"\x95", b"\xb1",
         ]), 0..24),
         size in 1..9usize,
