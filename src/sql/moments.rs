@@ -4,6 +4,9 @@ use super::token::Text;
 
 const WORDS: [&[u8]; 4] = [b"now", b"today", b"tomorrow", b"yesterday"];
 
+/// The pairs of neighbouring bytes that one vector instruction compares.
+const PAIRS: usize = 16;
+
 /// Whether the constant may have one of them, alone or in an array, a range or a row.
 #[inline]
 pub fn may_name_moment(text: Text<'_>) -> bool {
@@ -16,11 +19,24 @@ pub fn may_name_moment(text: Text<'_>) -> bool {
     }
 }
 
-/// Every one of the words ends in "ow" or "ay". This has no branch, so that it is compiled to vector code.
+/// Every one of the words ends in "ow" or "ay".
 #[inline]
-fn has_ending(raw: &[u8]) -> bool {
-    let pairs = raw.iter().zip(raw.get(1..).unwrap_or_default());
-    pairs.fold(false, |found, (&before, &last)| {
+fn has_ending(mut raw: &[u8]) -> bool {
+    while let Some(block) = raw.first_chunk() {
+        if block_has_ending(block) {
+            return true;
+        }
+        raw = &raw[PAIRS..];
+    }
+    let mut last = [0; PAIRS + 1];
+    last[..raw.len()].copy_from_slice(raw);
+    block_has_ending(&last)
+}
+
+/// This has one length and no branch, so that it is compiled to a few vector instructions.
+#[inline]
+fn block_has_ending(block: &[u8; PAIRS + 1]) -> bool {
+    block.iter().zip(&block[1..]).fold(false, |found, (&before, &last)| {
         let (letter, last, is_quoting) = (before | 0x20, last | 0x20, (before == b'"') | (before == b'\\'));
         found | (last == b'w') & ((letter == b'o') | is_quoting) | (last == b'y') & ((letter == b'a') | is_quoting)
     })

@@ -32,6 +32,7 @@ impl Pass<'_> {
     }
 
     /// Takes what is recorded as a call whose end was not seen.
+    #[cold]
     pub(super) fn abandon_call(&mut self) {
         let lexemes = std::mem::take(&mut self.findings.statement.call);
         for (index, lexeme) in lexemes.iter().enumerate() {

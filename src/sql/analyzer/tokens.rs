@@ -31,7 +31,7 @@ impl Sink for Pass<'_> {
     #[inline(always)]
     fn token(&mut self, token: Token<'_>, start: usize) {
         let statement = &mut self.findings.statement;
-        if token == Token::Symbol(b';') && statement.depth == 0 {
+        if matches!(token, Token::Symbol(b';')) && statement.depth == 0 {
             return self.end_statement(start);
         }
         if statement.is_recording() {
