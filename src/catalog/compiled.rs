@@ -6,9 +6,9 @@ use crate::sql::Effects;
 /// dblink connection needs `dblink_connect` first.
 const PERMANENT: [&[u8]; 3] = [b"dblink_connect", b"accept_weak_input", b"sepgsql_setcon"];
 
-/// These run SQL that they are given, however they are declared.
-const RUN_SQL: [&[u8]; 5] =
-    [b"crosstab", b"crosstab_hash", b"connectby_text", b"connectby_text_serial", b"xpath_table"];
+/// These run SQL that they are given or that they build, however they are declared.
+const RUN_SQL: [&[u8]; 6] =
+    [b"check_foreign_key", b"crosstab", b"crosstab_hash", b"connectby_text", b"connectby_text_serial", b"xpath_table"];
 
 /// The other routines of these libraries keep nothing in the session, though some are not PARALLEL SAFE.
 const HARMLESS_LIBRARIES: [&[u8]; 9] = [

@@ -26,7 +26,7 @@ pub struct Snapshot {
     pub nameless_route: Option<String>,
     /// Covers every routine that resets settings.
     pub resets: Watch,
-    /// The settings that login triggers name.
+    /// The custom settings that login triggers name. The server lists the others.
     pub login_settings: Vec<Box<[u8]>>,
     /// Some sequence hands each session several values at once, which `DISCARD SEQUENCES` wastes.
     pub caches_sequences: bool,

@@ -56,6 +56,7 @@ pub enum Keyword {
     Case,
     /// In a routine, its strings are messages.
     Raise,
+    Perform,
     /// In a routine, a statement may follow.
     Then,
     /// A relation or an alias follows, with perhaps a column list.
@@ -103,7 +104,7 @@ pub struct Meaning {
     pub watch: Option<Box<Watch>>,
 }
 
-const KEYWORDS: [(Keyword, &str); 26] = [
+const KEYWORDS: [(Keyword, &str); 27] = [
     (Keyword::Select, "select"),
     (Keyword::With, "with recursive"),
     (Keyword::As, "as"),
@@ -126,6 +127,7 @@ const KEYWORDS: [(Keyword, &str); 26] = [
     (Keyword::Default, "default"),
     (Keyword::Case, "case"),
     (Keyword::Raise, "raise"),
+    (Keyword::Perform, "perform"),
     (Keyword::Then, "then else loop"),
     (Keyword::BeforeRelation, "table exists references view only"),
     (

@@ -1,6 +1,6 @@
 //! What a change of a setting adds to the findings.
 
-use super::Pass;
+use super::{MAX_ITEMS, Pass};
 use crate::sql::assignment::{Assignment, Target, Value};
 use crate::sql::settings::{UNKNOWN_SETTING, canonical_setting, is_custom, setting_effects};
 use crate::sql::watch::merge;
@@ -25,6 +25,10 @@ impl Pass<'_> {
         } else {
             self.add(setting_effects(&name));
             self.setting(&name);
+            let is_listed = self.findings.details.as_ref().is_some_and(|details| details.settings.contains(&name));
+            if is_custom(&name) && !is_listed {
+                self.add(Effects::PERMANENT);
+            }
         }
         if is_custom(&name) {
             self.define(&name);
@@ -58,6 +62,9 @@ impl Pass<'_> {
 
     pub(super) fn define(&mut self, name: &[u8]) {
         self.add(Effects::DEFINES);
+        let defined = self.findings.details.as_ref().map_or(0, |details| details.defines.len());
+        // The last place stands for all that do not fit.
+        let name = if defined + 1 < MAX_ITEMS { name } else { UNKNOWN_SETTING };
         self.list_once(name.into(), |details| &mut details.defines);
     }
 

@@ -110,6 +110,12 @@ impl Statement {
         self.opening.first().is_some_and(|verb| verb.word() == b"do")
     }
 
+    /// In a routine, whether its strings are neither run nor kept in a variable.
+    pub fn only_passes_values(&self) -> bool {
+        matches!(self.head, Keyword::Insert | Keyword::Write | Keyword::Perform)
+            || self.opening.first().is_some_and(|verb| verb.word() == b"call")
+    }
+
     pub(super) fn may_execute(&self) -> bool {
         matches!(self.head, Keyword::Execute | Keyword::Explain | Keyword::Create)
     }

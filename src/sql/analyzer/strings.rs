@@ -44,6 +44,9 @@ impl Pass<'_> {
         let Some(raw) = text.raw() else {
             return self.add(if is_run { Effects::RESHAPES } else { Effects::empty() });
         };
+        if self.is_at_setting_name() {
+            return self.setting_names_in(raw);
+        }
         let nesting = self.findings.body.as_ref().map_or(0, |body| body.nesting);
         let before = self.findings.statement.effects;
         self.names_in_string(raw, is_run);
@@ -65,6 +68,18 @@ impl Pass<'_> {
         }
     }
 
+    /// The parts of a setting's name are often those of tables and routines too, and reach none of them.
+    fn is_at_setting_name(&mut self) -> bool {
+        self.findings.statement.previous == Previous::Symbol(b'(')
+            && matches!(self.findings.last_name.folded(), b"current_setting" | b"set_config")
+    }
+
+    fn setting_names_in(&mut self, raw: &[u8]) {
+        for name in settings::setting_names(raw) {
+            self.setting(name);
+        }
+    }
+
     /// Reads a string from which a statement may be built.
     fn fragment(&mut self, code: &[u8], nesting: u8) {
         let statement = &self.findings.statement;
@@ -73,11 +88,11 @@ impl Pass<'_> {
             || !is_executed && code.starts_with(b" ");
         let source = if is_later { Source::LaterFragment } else { Source::FirstFragment };
         let mut found = body::read(code, source, nesting, self.vocabulary);
-        let Some(body) = &mut self.findings.body else {
-            // An argument is more often data than code.
+        // An argument is more often data than code.
+        if self.findings.body.is_none() || statement.only_passes_values() {
             found.effects -= Effects::PERMANENT;
-            return self.run(found);
-        };
+        }
+        let Some(body) = &mut self.findings.body else { return self.run(found) };
         if !is_executed && !is_later && found.effects.contains(Effects::PERMANENT | Effects::HIDDEN_SETTINGS) {
             body.may_set_unnamed = true;
             found.effects -= Effects::PERMANENT;
@@ -106,9 +121,7 @@ impl Pass<'_> {
 
     /// Takes each word as a name, wherever it stands: a fragment may open in the middle of a quotation.
     fn names_in_string(&mut self, raw: &[u8], is_run: bool) {
-        for name in settings::setting_names(raw) {
-            self.setting(name);
-        }
+        self.setting_names_in(raw);
         let mut name = Name::EMPTY;
         let mut words = raw.split(|&byte| !is_word_byte(byte)).filter(|word| !word.is_empty());
         while let Some(word) = words.next() {

@@ -22,6 +22,8 @@ fn only_names_that_are_certainly_set_are_defined() {
     ] {
         assert_eq!(joined(&details(sql).defines), names, "{sql}");
     }
+    let many: String = (0..1001).map(|n| format!("set local a.b{n} = 1;")).collect();
+    assert!(details(&many).defines.contains(&UNKNOWN_SETTING.into()));
     let call = SettingCall { name: Argument::Parameter(1), value: Argument::Parameter(2), is_local: true };
     assert_eq!(details("select set_config($1, $2, true), set_config('a.b', $2, true)").setting_calls, [call]);
 }

@@ -50,6 +50,9 @@ fn a_literal_that_may_name_a_moment_folds() {
             "do $$ begin perform 'now'; end $$",
         ],
     );
+    for offset in 0..40 {
+        statements(Effects::FOLDS, &[&format!("select '{}now'", " ".repeat(offset))], &[]);
+    }
     statements(Effects::KEEPS_PLANS, &["select nobody_knows(1)"], &["select 'now'", "do $$ begin execute q; end $$"]);
 }
 
@@ -97,6 +100,14 @@ fn a_read_of_a_custom_setting_is_noted() {
         ],
         &["show work_mem", "show all", "select current_setting('work_mem'::text, true), t.a from t"],
     );
+}
+
+#[test]
+fn the_name_of_a_setting_reaches_no_table() {
+    let body = b"select current_setting('app.orders'), set_config('app.leader', '', true), f('app.jobs')";
+    let mentions = analyze_routine(body, &Vocabulary::default()).mentions;
+    let is_mentioned = |name: &str| mentions.contains(&NameHash::of(name.as_bytes()));
+    assert_eq!(["orders", "leader", "jobs"].map(is_mentioned), [false, false, true]);
 }
 
 #[test]
@@ -219,6 +230,7 @@ fn a_setting_whose_name_cannot_be_learnt_pins() {
             "select set_config('a.' || $1, $2, $3)",
             "prepare p as select set_config($1, $2, false)",
             &format!("set {}a = 1", "a.".repeat(200)),
+            &(0..1001).map(|n| format!("set a.b{n} = 1;")).collect::<String>(),
             "set u&\"a!002eb\" uescape '!' = 1",
         ],
         &[
@@ -234,6 +246,7 @@ fn a_setting_whose_name_cannot_be_learnt_pins() {
         &[
             "perform set_config('a.' || k, v, false)",
             "execute 'set ' || x",
+            "q := 'load ' || quote_literal(x); execute q",
             "execute 'set a.' || k || ' = 1'",
             "execute 'set a.b_' || k || ' = 1'",
             "execute format('SET SESSION %I = %L', k, v)",
@@ -254,6 +267,7 @@ fn a_setting_whose_name_cannot_be_learnt_pins() {
             "q := 'set ' || c; execute 'update t ' || q",
             "execute q; raise exception 'set % first', x",
             "q := 'set ' || c",
+            "execute q; perform note('load ' || t); insert into log values ('Set ' || n); call note('load %')",
             "create function f(k text) returns text language sql as 'select set_config(k, k, false)'",
         ],
     );
