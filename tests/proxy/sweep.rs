@@ -5,12 +5,13 @@ use rig::{eventually, eventually_eq};
 use crate::catalog_changes::{detection, settle};
 use crate::setup;
 
-/// C routines count as inert, and this one runs the SQL in its argument.
-const HIDDEN_LOCK: &str = "select * from crosstab('select 1, 1, pg_try_advi' || 'sory_lock(7)') as (n int, ok bool)";
+/// The C routine behind an operator counts as inert, and this one runs the SQL in its operand.
+const OPERATOR: &str = "create extension tablefunc; create operator ### (function = crosstab2, rightarg = text)";
+const HIDDEN_LOCK: &str = "select ### $$select 'a', 'b', pg_try_advisory_lock(7)::text$$";
 
 #[test]
 fn stray_from_c_code_is_released_reported_and_not_repeated() {
-    let rig = setup().sql("create extension tablefunc").start();
+    let rig = setup().sql(OPERATOR).start();
     let mut client = rig.client();
     settle(&rig, &mut client);
     let pid: u32 = client.value(format!("{HIDDEN_LOCK}; select pg_backend_pid()")).parse().unwrap();
