@@ -58,6 +58,8 @@ pub struct Node {
     /// It is C code, of which the catalog shows nothing.
     pub is_compiled: bool,
     pub writes: bool,
+    /// As in [`Routine`].
+    pub has_open_set: bool,
     pub plans: Plans,
     routes: Vec<(Object, Runs)>,
     routes_asked: bool,
@@ -85,7 +87,10 @@ impl Graph {
 
     /// Adds what the object's own statements or expressions do.
     pub fn watch(&mut self, object: Object, mut watch: Watch) {
-        let plans = self.node(object).plans;
+        let &mut Node { plans, has_open_set, .. } = self.node(object);
+        if has_open_set && watch.always.contains(Effects::DYNAMIC) {
+            watch.always |= Effects::PERMANENT;
+        }
         if plans != Plans::Callers && watch.always.contains(Effects::FOLDS) {
             watch.always |= Effects::KEEPS_PLANS;
             watch.always.set(Effects::FOLDS, plans == Plans::Both);

@@ -108,6 +108,7 @@ impl Reader {
         node.is_builtin = !builtin.is_empty();
         node.is_compiled = language == b"c";
         node.writes = found.effects.contains(Effects::WRITES);
+        node.has_open_set = found.has_open_set;
         node.plans = row.plans();
         self.note_resets(&found);
         self.graph.mention(oid, &found);

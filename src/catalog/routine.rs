@@ -33,6 +33,10 @@ impl RoutineRow<'_> {
 
     pub fn analyze(&self, vocabulary: &Vocabulary) -> Routine {
         let mut found = match self.language {
+            // Under another name, its arguments are not read.
+            b"internal" if self.source == b"set_config_by_name" && self.name != b"set_config" => {
+                Routine { effects: Effects::PERMANENT, ..Routine::default() }
+            }
             b"internal" => Routine::default(),
             b"c" => Routine { effects: self.compiled().effects(), ..Routine::default() },
             _ => sql::analyze_routine(self.source, vocabulary),

@@ -55,6 +55,16 @@ pub fn fraction(value: &[u8]) -> Option<Box<[u8]>> {
     (number.is_finite() && number.fract() != 0.0).then(|| value.into())
 }
 
+/// Whether `text` starts a `SET` of a custom setting and leaves a part of the name open, as `SET app.%I` does.
+pub fn starts_open_set(text: &[u8]) -> bool {
+    let mut words = text.split(|byte| byte.is_ascii_whitespace() || *byte == b'=').filter(|word| !word.is_empty());
+    if !words.next().is_some_and(|verb| verb.eq_ignore_ascii_case(b"set")) {
+        return false;
+    }
+    let name = words.find(|word| !word.eq_ignore_ascii_case(b"session")).unwrap_or_default();
+    is_custom(name) && (name.contains(&b'%') || text.ends_with(name) && matches!(name.last(), Some(b'.' | b'_')))
+}
+
 /// The words in `text` that may name a custom setting, which the server cannot list.
 pub fn setting_names(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut expected = true;

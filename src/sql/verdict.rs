@@ -116,6 +116,8 @@ pub struct Routine {
     pub numbers: Vec<SettingNumber>,
     /// Those of `settings` that it resets.
     pub resets: Vec<Box<[u8]>>,
+    /// One of its strings sets a custom setting whose name is computed, if a routine that it calls runs it.
+    pub has_open_set: bool,
     pub mentions: Vec<NameHash>,
     /// Those of `mentions` that stand in the DDL of a lasting object, to which they may give a route.
     pub in_definitions: Vec<NameHash>,

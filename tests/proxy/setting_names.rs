@@ -14,6 +14,10 @@ const ROUTINES: &str = "
         as $$ begin execute format('set app.%I = a', k); end $$;
     create function set_standard(k text) returns text return set_config('app.' || k, 'a', false);
     create function set_local(k text) returns text return set_config('app.' || k, 'a', true);
+    create function run(q text) returns void language plpgsql as 'begin execute q; end';
+    create function set_through(k text) returns void language sql as $$ select run('set app.' || k || ' = a') $$;
+    create function describe(k text) returns text language sql as $$ select 'set app.' || k $$;
+    create function alias(text, text, bool) returns text language internal as 'set_config_by_name';
     create table t (n int);
     create function change(c text) returns void language plpgsql
         as $$ begin execute format('update t set %I = 1', c); end $$;
@@ -42,6 +46,11 @@ cases!(pins {
     name_computed_in_a_standard_body_pins: "select set_standard('tenant')";
     name_computed_in_dynamic_sql_pins: "select set_dynamic('tenant')";
     name_computed_in_a_do_block_pins: "do $$ begin execute 'set app.' || 'tenant = a'; end $$";
+    name_computed_for_another_routine_pins: "select set_through('tenant')";
+    name_computed_in_an_argument_pins: "select run('set app.' || lower('tenant') || ' = a')";
+    name_given_to_an_alias_pins: "select alias('app.' || 'tenant', 'a', false)";
+    name_in_a_block_too_long_to_read_pins:
+        &format!("do $$ begin /* {} */ set app.tenant = a; end $$", "x".repeat(1 << 20));
     name_from_a_row_pins: r#"select set_config(key, value, false) from json_each_text('{"app.tenant": "a"}')"#;
 });
 
@@ -54,6 +63,7 @@ fn shares(sql: &str) {
 
 cases!(shares {
     computed_local_name_pins_nothing: "select set_local('tenant')";
+    string_that_nothing_runs_pins_nothing: "select describe('tenant')";
     dynamic_update_pins_nothing: "select change('n')";
     defining_a_setter_pins_nothing: "create function f() returns text language sql as $$ select set_context('a', 'b') $$";
     dropping_a_setter_pins_nothing: "drop function set_context";

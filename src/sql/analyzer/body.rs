@@ -30,6 +30,8 @@ pub(super) struct Body {
     pub may_set_unnamed: bool,
     /// A string has a statement with a `SET` clause, of which that one may be a part.
     pub has_set_clause: bool,
+    /// A string starts to set a custom setting, and leaves its name open.
+    pub has_open_set: bool,
 }
 
 /// Reads the body of a routine in SQL or PL/pgSQL.
@@ -56,6 +58,7 @@ pub(super) fn read(text: &[u8], source: Source, nesting: u8, vocabulary: &Vocabu
         defines: details.defines,
         numbers: details.numbers,
         resets: body.resets,
+        has_open_set: body.has_open_set,
         mentions: distinct(body.mentions),
         in_definitions: distinct(body.in_definitions),
     }
@@ -65,7 +68,8 @@ fn lex(text: &[u8], dialect: Dialect, pass: &mut Pass<'_>) {
     Lexer::new(dialect).feed(text, true, pass);
     pass.end_statement(text.len());
     let Some(body) = &mut pass.findings.body else { return };
-    let (fragments, sets_unnamed) = (std::mem::take(&mut body.fragments), body.may_set_unnamed && !body.has_set_clause);
+    let fragments = std::mem::take(&mut body.fragments);
+    let sets_unnamed = body.has_open_set || body.may_set_unnamed && !body.has_set_clause;
     if !pass.findings.effects.contains(Effects::DYNAMIC) {
         return;
     }

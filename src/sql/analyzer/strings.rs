@@ -42,6 +42,8 @@ impl Pass<'_> {
         let is_do = self.findings.statement.is_do();
         let is_run = is_do || self.findings.body.is_some();
         let Some(raw) = text.raw() else {
+            // Nothing says which custom settings a block this long sets.
+            self.add(if is_do { Effects::PERMANENT } else { Effects::empty() });
             return self.add(if is_run { Effects::RESHAPES } else { Effects::empty() });
         };
         if self.is_at_setting_name() {
@@ -62,7 +64,11 @@ impl Pass<'_> {
         }
         let code = text.value().unwrap_or(raw.into());
         if is_do {
-            self.run(body::read(&code, Source::Routine, nesting + 1, self.vocabulary));
+            let mut block = body::read(&code, Source::Routine, nesting + 1, self.vocabulary);
+            if block.has_open_set {
+                block.effects |= Effects::PERMANENT;
+            }
+            self.run(block);
         } else if code.iter().any(|&byte| !is_word_byte(byte)) {
             self.fragment(&code, nesting + 1);
         }
@@ -84,15 +90,22 @@ impl Pass<'_> {
     fn fragment(&mut self, code: &[u8], nesting: u8) {
         let statement = &self.findings.statement;
         let is_executed = statement.is_near_mark(FORMAT_DISTANCE);
-        let is_later = matches!(statement.previous, Previous::Symbol(b'|' | b',') | Previous::Name(Keyword::On))
+        let is_joined = statement.previous == Previous::Symbol(b'|');
+        let is_later = is_joined
+            || matches!(statement.previous, Previous::Symbol(b',') | Previous::Name(Keyword::On))
             || !is_executed && code.starts_with(b" ");
         let source = if is_later { Source::LaterFragment } else { Source::FirstFragment };
         let mut found = body::read(code, source, nesting, self.vocabulary);
         // An argument is more often data than code.
-        if self.findings.body.is_none() || statement.only_passes_values() {
+        if statement.only_passes_values() {
             found.effects -= Effects::PERMANENT;
         }
-        let Some(body) = &mut self.findings.body else { return self.run(found) };
+        let is_open_set = !is_joined && settings::starts_open_set(code);
+        let Some(body) = &mut self.findings.body else {
+            found.effects.set(Effects::PERMANENT, is_open_set);
+            return self.run(found);
+        };
+        body.has_open_set |= is_open_set;
         if !is_executed && !is_later && found.effects.contains(Effects::PERMANENT | Effects::HIDDEN_SETTINGS) {
             body.may_set_unnamed = true;
             found.effects -= Effects::PERMANENT;

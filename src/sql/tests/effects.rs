@@ -246,6 +246,7 @@ fn a_setting_whose_name_cannot_be_learnt_pins() {
         &[
             "perform set_config('a.' || k, v, false)",
             "execute 'set ' || x",
+            "q := 'set a.' || k; execute 'update t set a = 1'; execute q",
             "q := 'load ' || quote_literal(x); execute q",
             "execute 'set a.' || k || ' = 1'",
             "execute 'set a.b_' || k || ' = 1'",
@@ -267,6 +268,7 @@ fn a_setting_whose_name_cannot_be_learnt_pins() {
             "q := 'set ' || c; execute 'update t ' || q",
             "execute q; raise exception 'set % first', x",
             "q := 'set ' || c",
+            "execute 'update t ' || 'set address.' || f",
             "execute q; perform note('load ' || t); insert into log values ('Set ' || n); call note('load %')",
             "create function f(k text) returns text language sql as 'select set_config(k, k, false)'",
         ],
