@@ -9,7 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::{Backend, Endpoint, Secrets, Target, login};
 use crate::config::{Config, SslMode};
 use crate::net::{Connection, Socket, Stream};
-use crate::session::Vars;
+use crate::session::Profile;
 use crate::threads::Threads;
 use crate::tls::{self, Connector};
 use crate::wire::{CodecError, Report, sqlstate, startup};
@@ -71,15 +71,15 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    /// `extra` goes into the start-up packet.
     pub async fn connect(
         &self,
         target: &Target,
         endpoint: &Endpoint,
         secrets: &Secrets,
-        extra: Option<&Vars>,
+        profile: &Profile,
     ) -> Result<Backend, ConnectError> {
         let tls = target.tls.as_deref().filter(|_| endpoint.address.ip().is_some());
+        let extra = profile.startup.parameters();
         let authenticate = async |connection| login::authenticate(connection, target, secrets, extra).await;
         let attempts = async {
             let connection = match target.sslmode {
@@ -101,7 +101,7 @@ impl Dialer {
                 outcome => outcome?,
             };
             // A refusal from here on, such as NOLOGIN, has nothing to do with TLS.
-            login::finish(connection, target, endpoint).await
+            login::finish(connection, target, endpoint, profile).await
         };
         let limit = self.config.settings.server_connect_timeout;
         self.threads.within(limit, attempts).await.unwrap_or(Err(ConnectError::Unreachable("connect timeout".into())))

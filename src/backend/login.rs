@@ -11,7 +11,7 @@ use crate::auth::scram::{AwaitingChallenge, ClientSecret};
 use crate::auth::{Credential, ScramError};
 use crate::config::ChannelBinding;
 use crate::net::Connection;
-use crate::session::{Link, Vars};
+use crate::session::{Link, Profile, ServerState, Vars};
 use crate::wire::request::PASSWORD;
 use crate::wire::{Frame, Frames, Report, put, put_frame, reply, sqlstate, startup};
 
@@ -53,21 +53,24 @@ pub async fn authenticate(
 }
 
 /// The rest of the login, in which the server may still refuse the role, the database or a setting.
-pub async fn finish(mut connection: Connection, target: &Target, endpoint: &Endpoint) -> Result<Backend, ConnectError> {
-    let (mut link, mut key) = (Link::new(target.user.as_bytes()), Bytes::new());
+pub async fn finish(
+    mut connection: Connection,
+    target: &Target,
+    endpoint: &Endpoint,
+    profile: &Profile,
+) -> Result<Backend, ConnectError> {
+    let (mut state, mut key) = (ServerState::new(target.user.as_bytes(), profile), Bytes::new());
     loop {
         let Frame { tag, body } = next(&mut connection).await?;
         match tag {
-            reply::PARAMETER_STATUS => {
-                if let Some((name, value)) = reply::parameter(&body) {
-                    link.note_parameter(name, value);
-                }
-            }
+            reply::PARAMETER_STATUS => state.note_parameter(&body),
             reply::BACKEND_KEY => key = Bytes::copy_from_slice(&body),
             reply::READY => break,
             _ => return Err(unexpected()),
         }
     }
+    state.set_pid(key.first_chunk().map_or(0, |pid| u32::from_be_bytes(*pid)));
+    let link = Link::new(state);
     let tls = connection.stream.tls().and(target.tls.clone());
     Ok(Backend { connection, link, key: Arc::new(CancelKey { endpoint: endpoint.clone(), key, tls }) })
 }

@@ -2,8 +2,8 @@
 
 mod cancel;
 mod connect;
+mod defaults;
 mod login;
-mod profile;
 mod query;
 mod room;
 mod target;
@@ -16,8 +16,8 @@ use bytes::BytesMut;
 
 pub use cancel::CancelKey;
 pub use connect::{ConnectError, Dialer};
-pub use profile::StartupProfile;
-pub use query::{Defaults, QueryError};
+pub use defaults::{LoginFingerprint, read_baseline};
+pub use query::QueryError;
 pub use room::{ConnectionLimit, Room};
 pub use target::{Endpoint, Secrets, Target};
 

@@ -1,11 +1,9 @@
 //! The proxy's own queries, on a backend that no client has.
 
-use std::time::Duration;
-
 use bytes::BytesMut;
 
 use super::Backend;
-use crate::session::{Findings, Origin, Question, Vars, timeout_setting};
+use crate::session::{Findings, Names, Origin, Question, Reply, SettingsDoubt, Vars};
 use crate::sql::{self, Effects};
 use crate::wire::reply::{self, Status};
 use crate::wire::request::{self, Format};
@@ -21,24 +19,6 @@ pub enum QueryError {
     Failed(Report),
     #[error(transparent)]
     Broken(#[from] CodecError),
-}
-
-/// What a client gets that asks for nothing.
-#[derive(Debug, Default, PartialEq)]
-pub struct Defaults {
-    pub origin: Origin,
-    pub lock_timeout: Duration,
-    pub statement_timeout: Duration,
-    /// They came from a backend with a start-up role, whose parameters are not everyone's.
-    pub has_role: bool,
-}
-
-/// The result of a query that may fail, and whose failure leaves the backend usable.
-fn tolerate(result: Result<(), QueryError>) -> Result<(), QueryError> {
-    match result {
-        Err(QueryError::Failed(_)) => Ok(()),
-        other => other,
-    }
 }
 
 impl Backend {
@@ -73,19 +53,10 @@ impl Backend {
         let mut result = Ok(());
         loop {
             let Frame { tag, body } = self.connection.next(FRAMES).await?;
-            match tag {
-                reply::DATA_ROW => on_row(&reply::texts(&body)),
-                reply::PARAMETER_STATUS => {
-                    if let Some((name, value)) = reply::parameter(&body) {
-                        self.link.note_parameter(name, value);
-                    }
-                }
-                reply::ERROR if reply::is_fatal(&body) => return Err(CodecError::from(Report::decode(&body)).into()),
-                reply::ERROR => result = Err(QueryError::Failed(Report::decode(&body))),
-                reply::READY => {
-                    self.link.end_own_query(Status::read(&body));
-                    return result;
-                }
+            match self.link.read_reply(tag, &body).map_err(CodecError::from)? {
+                Reply::Part if tag == reply::DATA_ROW => on_row(&reply::texts(&body)),
+                Reply::Error => result = Err(QueryError::Failed(Report::decode(&body))),
+                Reply::Ready(_) => return result,
                 _ => {}
             }
         }
@@ -97,58 +68,80 @@ impl Backend {
         findings.error.take().map_or(Ok(findings), |error| Err(QueryError::Failed(error)))
     }
 
-    async fn read_settings(&mut self, effects: Effects, settings: Vec<Box<[u8]>>) -> Result<(), QueryError> {
-        let findings = self.probe(Question { effects, settings }).await?;
-        self.link.note_settings(findings.settings(self.link.user(), |_| true));
-        Ok(())
-    }
-
-    /// Runs `connect_query`. The settings that it leaves become every client's start-up values.
-    pub async fn initialize(&mut self, connect_query: Option<&str>) -> Result<(), QueryError> {
-        let Some(sql) = connect_query else { return Ok(()) };
-        match self.execute(sql).await {
-            Err(QueryError::Failed(error)) => tracing::warn!("connect_query failed: {error}"),
-            other => other?,
+    /// Learns the backend's settings, after `known` were set. `effects` say whether others may have been.
+    async fn read_settings(&mut self, effects: Effects, known: &Vars) -> Result<Findings, QueryError> {
+        let doubt = SettingsDoubt::after_setting(known);
+        let findings = self.probe(Question { effects, settings: doubt.names().to_vec() }).await?;
+        let state = self.link.state_mut();
+        if let Some(settings) = doubt.resolve(&findings, state.user(), state.settings(), state.settings()) {
+            state.note_settings(settings);
         }
-        self.end_transaction().await?;
-        let verdict = sql::analyze(sql.as_bytes(), Default::default(), &Default::default());
-        self.read_settings(
-            Effects::SETTINGS,
-            verdict.details.map(|details| details.settings.clone()).unwrap_or_default(),
-        )
-        .await
+        Ok(findings)
     }
 
-    /// For a backend that has just been initialized.
-    pub async fn defaults(&mut self) -> Result<Defaults, QueryError> {
-        let origin = Origin::new(self.link.settings().clone(), self.link.parameters().clone());
-        let mut timeouts = Vec::new();
-        tolerate(
-            self.query("SHOW lock_timeout; SHOW statement_timeout", |row| {
-                timeouts.extend(row.iter().filter_map(|value| timeout_setting(value)))
-            })
-            .await,
-        )?;
-        let [lock_timeout, statement_timeout] = timeouts.try_into().unwrap_or_default();
-        Ok(Defaults { origin, lock_timeout, statement_timeout, has_role: false })
+    /// After code that may have set any listed setting, and these custom ones.
+    async fn find_settings(&mut self, names: &[Box<[u8]>]) -> Result<Vars, QueryError> {
+        let named = Vars::from_iter(names.iter().map(|name| (name, b"")));
+        self.read_settings(Effects::SETTINGS, &named.overlay(self.link.state().settings())).await?;
+        Ok(self.link.state().settings().clone())
+    }
+
+    /// Runs `connect_query`, and returns what a client gets that asks for nothing. The settings that it leaves
+    /// become every client's start-up values. `login_settings` are given if the server has a login trigger.
+    pub async fn initialize(
+        &mut self,
+        connect_query: Option<&str>,
+        login_settings: Option<&[Box<[u8]>]>,
+    ) -> Result<Origin, QueryError> {
+        let (mut triggered, mut settings) = (Vars::default(), Vars::default());
+        if let Some(names) = login_settings {
+            triggered = self.find_settings(names).await?;
+        }
+        if let Some(sql) = connect_query {
+            match self.execute(sql).await {
+                Err(QueryError::Failed(error)) => tracing::warn!("connect_query failed: {error}"),
+                other => other?,
+            }
+            self.end_transaction().await?;
+            let details = sql::analyze(sql.as_bytes(), Default::default(), &Default::default()).details;
+            let found = self.find_settings(&details.unwrap_or_default().settings).await?;
+            settings = found.changes_from(&triggered).collect();
+            triggered = found.filter(|name| settings.get(name).is_none());
+        }
+        let state = self.link.state();
+        Ok(Origin::new(state.baseline().clone(), settings, triggered, state.parameters().clone()))
     }
 
     /// Gives the backend these settings and no others.
     pub async fn replay(&mut self, settings: &Vars) -> Result<(), QueryError> {
-        let mut out = BytesMut::new();
-        self.link.put_replay(&mut out, settings);
+        let (mut out, state) = (BytesMut::new(), self.link.state_mut());
+        state.change_hands();
+        state.put_replay(&mut out, settings, &Names::default());
+        // Even a replay that fails can leave a name defined.
+        state.define(&state.baseline().undefined_among(settings));
         self.exchange(out, |_| {}).await?;
-        self.link.note_settings(settings.clone());
+        self.link.state_mut().note_replayed(settings, &Names::default());
         Ok(())
     }
 
-    /// Lets the server check a client's start-up settings, and spell them its own way.
-    pub async fn try_settings(&mut self, settings: &Vars) -> Result<Origin, QueryError> {
-        self.replay(settings).await?;
-        tolerate(
-            self.read_settings(Effects::NAMED_SETTINGS, settings.iter().map(|(name, _)| name.into()).collect()).await,
-        )?;
-        Ok(Origin::new(self.link.settings().clone(), self.link.parameters().clone()))
+    /// Lets the server check a client's start-up settings, and spell them its own way. `base` is the backend's own.
+    pub async fn try_settings(&mut self, base: &Origin, asked: &Vars) -> Result<Origin, QueryError> {
+        let wanted = base.settings().overlay(asked);
+        self.replay(&wanted).await?;
+        let own = match self.read_settings(Effects::NAMED_SETTINGS, &wanted).await {
+            Ok(findings) => findings.unlike_defaults(asked),
+            Err(QueryError::Failed(_)) => asked.clone(),
+            Err(error) => return Err(error),
+        };
+        let settings = self.link.state().settings().clone();
+        if !base.triggered().is_empty() {
+            self.replay(&settings.overlay(base.triggered())).await?;
+        }
+        Ok(base.with(
+            &settings,
+            &settings.filter(|name| own.get(name).is_some()),
+            self.link.state().parameters().clone(),
+        ))
     }
 
     pub async fn end_transaction(&mut self) -> Result<(), QueryError> {
@@ -164,6 +157,6 @@ impl Backend {
         }
         self.execute(DISCARD_ALL).await?;
         self.link.note_scrubbed();
-        self.initialize(connect_query).await
+        self.initialize(connect_query, None).await.map(drop)
     }
 }

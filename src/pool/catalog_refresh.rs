@@ -118,7 +118,7 @@ pub fn tend(pool: &Arc<Pool>, database: &Arc<ServerDatabase>, activity: Activity
     // With several hosts, each has its turn.
     let endpoints: Vec<_> = pool.backends().iter().map(|info| info.key.endpoint.clone()).collect();
     let (endpoint, is_failing) = (endpoints.get(times.sweeps % endpoints.len().max(1)), pool.outage().is_some());
-    if endpoint.is_none() && (!is_reading_due || is_failing || pool.greetings.defaults().is_none()) {
+    if endpoint.is_none() && (!is_reading_due || is_failing || !pool.greetings.has_met_server()) {
         return;
     }
     let is_here = |lease: &Lease| Arc::ptr_eq(&lease.server_database, database);

@@ -285,7 +285,7 @@ impl Database {
                 Duration::from_micros(1)
             } else if is_strangers {
                 STRANGERS_LIFE
-            } else if pool.greetings.defaults().is_none() {
+            } else if !pool.greetings.has_met_server() {
                 UNREACHED_LIFE
             } else {
                 life

@@ -2,16 +2,17 @@
 //! once, so that later logins need no backend.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwapOption;
 use bytes::BytesMut;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::{Loan, Pool};
-use crate::backend::{Defaults, QueryError, StartupProfile};
-use crate::clock::Moment;
-use crate::session::{Origin, ROLE, Vars};
+use super::{Admission, Loan, Pool};
+use crate::backend::QueryError;
+use crate::clock::{AtomicMoment, Moment};
+use crate::session::{Origin, ROLE, StartupProfile, Vars};
 use crate::wire::request::MAX_NAME_LEN;
 use crate::wire::{Report, reply, sqlstate};
 
@@ -22,7 +23,6 @@ const MAX_BYTES: usize = 4 << 20;
 #[derive(Debug)]
 pub struct Greeting {
     pub origin: Arc<Origin>,
-    /// A start-up role goes in the backend's own start-up packet, so that `RESET ROLE` returns to it.
     pub profile: StartupProfile,
     /// The ParameterStatus messages.
     pub messages: BytesMut,
@@ -31,7 +31,7 @@ pub struct Greeting {
 impl Greeting {
     pub fn new(origin: Origin, profile: StartupProfile) -> Arc<Greeting> {
         let mut messages = BytesMut::new();
-        for (name, value) in origin.parameters.iter() {
+        for (name, value) in origin.parameters().iter() {
             reply::put_parameter(&mut messages, name, value);
         }
         Arc::new(Greeting { origin: Arc::new(origin), profile, messages })
@@ -40,7 +40,11 @@ impl Greeting {
 
 #[derive(Default)]
 pub struct Greetings {
-    defaults: ArcSwapOption<Defaults>,
+    /// What a client gets that asks for nothing.
+    defaults: ArcSwapOption<Origin>,
+    /// When the backend that showed them logged in.
+    defaults_since: AtomicMoment,
+    has_met_server: AtomicBool,
     known: Mutex<Known>,
 }
 
@@ -50,32 +54,62 @@ struct Known {
     bytes: usize,
 }
 
-/// `origin` with these settings, taken on trust.
-fn assume<'a>(origin: &'a Origin, settings: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Origin {
-    let mut assumed = origin.clone();
-    for (name, value) in settings {
-        let reported = origin.parameters.iter().find(|(reported, _)| reported.eq_ignore_ascii_case(name));
-        if reported.is_none_or(|(_, default)| default != value) {
-            assumed.settings = assumed.settings.with(name, value);
-            if let Some((name, _)) = reported {
-                assumed.parameters = assumed.parameters.with(name, value);
+fn reported<'a>(origin: &'a Origin, name: &[u8]) -> Option<(&'a [u8], &'a [u8])> {
+    origin.parameters().iter().find(|(reported, _)| reported.eq_ignore_ascii_case(name))
+}
+
+/// The server takes such a name as it is, and there can be one for each client.
+fn is_plain_name(name: &[u8]) -> bool {
+    name.len() <= MAX_NAME_LEN && name.iter().all(|byte| matches!(byte, b' '..=b'~'))
+}
+
+/// `origin` with these settings, unchecked. `None` if only the server can say how it would report one.
+fn assume(origin: &Origin, settings: &Vars) -> Option<Origin> {
+    let mut parameters = origin.parameters().clone();
+    for (name, value) in settings.iter() {
+        match reported(origin, name) {
+            Some(_) if origin.triggered().get(name).is_some() => return None,
+            Some((_, default)) if default == value => {}
+            Some((name, _)) if name == APPLICATION_NAME && is_plain_name(value) => {
+                parameters = parameters.with(name, value)
             }
+            Some(_) => return None,
+            None => {}
         }
     }
-    Origin::new(assumed.settings, assumed.parameters)
+    Some(origin.with(settings, &settings.filter(|name| reported(origin, name).is_none()), parameters))
 }
 
 impl Greetings {
-    /// `None` until a backend has been opened.
-    pub fn defaults(&self) -> Option<Arc<Defaults>> {
+    /// Whether a backend has ever been opened.
+    pub fn has_met_server(&self) -> bool {
+        self.has_met_server.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn defaults(&self) -> Option<Arc<Origin>> {
         self.defaults.load_full()
     }
 
-    pub(super) fn set_defaults(&self, defaults: Defaults) {
-        if self.defaults().is_none_or(|known| !defaults.has_role && *known != defaults) {
-            self.defaults.store(Some(Arc::new(defaults)));
+    /// Takes what a backend of this profile started with, and returns an equal one that others share.
+    pub(super) fn note_origin(&self, origin: Origin, profile: &StartupProfile, since: Moment) -> Arc<Origin> {
+        self.has_met_server.store(true, Ordering::Relaxed);
+        if let Some(defaults) = self.defaults().filter(|defaults| **defaults == origin) {
+            return defaults;
+        }
+        let origin = Arc::new(origin);
+        if profile.parameters().is_none() && since >= self.defaults_since.get() {
+            self.defaults_since.set(since);
+            self.defaults.store(Some(origin.clone()));
             self.forget();
         }
+        origin
+    }
+
+    /// No login is answered until a server has been asked again.
+    pub(super) fn forget_defaults(&self, now: Moment) {
+        self.defaults_since.set(now);
+        self.defaults.store(None);
+        self.forget();
     }
 
     pub(super) fn forget(&self) {
@@ -97,48 +131,64 @@ impl Greetings {
         if let Some(greeting) = self.known.lock().by_settings.get(requested) {
             return Some(greeting.clone());
         }
-        // The server takes such a name as it is, and there can be one for each client.
-        let is_plain = |name: &&[u8]| name.len() <= MAX_NAME_LEN && name.iter().all(|byte| matches!(byte, b' '..=b'~'));
-        let greeting = match requested.get(APPLICATION_NAME).filter(is_plain) {
-            Some(name) => {
-                let unnamed = self.known(&requested.filter(|name| name != APPLICATION_NAME))?;
-                Greeting::new(assume(&unnamed.origin, [(APPLICATION_NAME, name)].into_iter()), unnamed.profile.clone())
-            }
-            None => {
-                let origin = self.defaults().filter(|defaults| !defaults.has_role)?.origin.clone();
-                Greeting::new(
-                    Some(assume(&origin, requested.iter())).filter(|assumed| *assumed == origin)?,
-                    StartupProfile::Plain,
-                )
-            }
+        let greeting = if requested.get(APPLICATION_NAME).is_some() {
+            let unnamed = self.known(&requested.filter(|name| name != APPLICATION_NAME))?;
+            let origin = assume(&unnamed.origin, &requested.filter(|name| name == APPLICATION_NAME))?;
+            Greeting::new(origin, unnamed.profile.clone())
+        } else {
+            let defaults = self.defaults()?;
+            let are_checked = requested.iter().all(|(name, _)| reported(&defaults, name).is_some());
+            Greeting::new(assume(&defaults, requested).filter(|_| are_checked)?, StartupProfile::Plain)
         };
         Some(self.remember(requested, greeting))
     }
 
-    /// Asks a server. If none is free, the client is greeted on trust and corrected at its first query.
-    pub async fn ask(&self, pool: &Pool, requested: &Vars) -> Result<Arc<Greeting>, Report> {
+    /// Asks a server. If none is free, settings that it does not report are checked at the client's first query.
+    pub async fn ask(&self, pool: &Arc<Pool>, requested: &Vars) -> Result<Arc<Greeting>, Report> {
         if let Some(greeting) = self.known(requested) {
             return Ok(greeting);
         }
-        let role = requested.get(ROLE).map(|role| Vars::from_iter([(ROLE, role)]));
-        let profile = role.map_or(StartupProfile::Plain, StartupProfile::With);
-        if let Some(defaults) = self.defaults().filter(|_| pool.is_saturated(Moment::now())) {
-            return Ok(Greeting::new(assume(&defaults.origin, requested.filter(|name| name != ROLE).iter()), profile));
-        }
-        let mut loan = Loan::in_line(pool, profile.clone()).await?;
-        let baseline = self.defaults().map(|defaults| defaults.origin.settings.clone()).unwrap_or_default();
-        let lost = || Report::fatal(sqlstate::CONNECTION_FAILURE, "the connection to the server was lost during login");
-        for asked in [requested.filter(|name| name != APPLICATION_NAME), requested.clone()] {
-            if let Some(greeting) = self.known(requested) {
-                return Ok(greeting);
+        let profile = StartupProfile::of_login(requested);
+        if pool.is_saturated(Moment::now()) {
+            let assumed =
+                self.defaults().and_then(|defaults| assume(&defaults, &requested.filter(|name| name != ROLE)));
+            let needs_server = assumed.is_none() || profile != StartupProfile::Plain;
+            // A pause is a promise to leave the server alone.
+            if needs_server && pool.database.admission() < Admission::Paused {
+                match Loan::for_login(pool, profile.clone()).await {
+                    Ok(loan) => return self.try_on(loan, requested, profile).await,
+                    Err(error) if !error.is_passing() => return Err(error.report()),
+                    Err(_) => {}
+                }
             }
-            let wanted = baseline.iter().chain(asked.iter().filter(|(name, _)| *name != ROLE)).collect();
-            match loan.backend.try_settings(&wanted).await {
-                Ok(origin) => self.remember(&asked, Greeting::new(origin, profile.clone())),
-                Err(QueryError::Failed(error)) => return Err(error.into_fatal()),
-                Err(QueryError::Broken(_)) => return Err(lost()),
-            };
+            if let Some(origin) = assumed {
+                return Ok(Greeting::new(origin, profile));
+            }
         }
-        self.known(requested).ok_or_else(lost)
+        self.try_on(Loan::in_line(pool, profile.clone()).await?, requested, profile).await
+    }
+
+    async fn try_on(&self, mut loan: Loan, requested: &Vars, profile: StartupProfile) -> Result<Arc<Greeting>, Report> {
+        let mut try_settings = async |asked: &Vars| {
+            let base = loan.origin().clone();
+            let greeting = match loan.backend.try_settings(&base, &asked.filter(|name| name != ROLE)).await {
+                Ok(origin) => Greeting::new(origin, profile.clone()),
+                Err(QueryError::Failed(error)) => return Err(error.into_fatal()),
+                Err(QueryError::Broken(_)) => {
+                    let message = "the connection to the server was lost during login";
+                    return Err(Report::fatal(sqlstate::CONNECTION_FAILURE, message));
+                }
+            };
+            let is_outdated = loan.pool().logins.distrusts(loan.info.connected);
+            Ok(if is_outdated { greeting } else { self.remember(asked, greeting) })
+        };
+        let unnamed = requested.filter(|name| name != APPLICATION_NAME);
+        if unnamed != *requested && self.known(&unnamed).is_none() {
+            try_settings(&unnamed).await?;
+        }
+        match self.known(requested) {
+            Some(greeting) => Ok(greeting),
+            None => try_settings(requested).await,
+        }
     }
 }

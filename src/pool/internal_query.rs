@@ -10,10 +10,10 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::accounts::{Need, Recipient};
 use super::{BackendState, Clean, Grant, Lease, Permit, Pool, opening};
-use crate::backend::{ConnectError, Endpoint, StartupProfile};
+use crate::backend::{ConnectError, Endpoint};
 use crate::catalog::PRELUDE;
 use crate::clock::Moment;
-use crate::session::READ_COMMITTED;
+use crate::session::{Profile, READ_COMMITTED, StartupProfile};
 use crate::wire::{Report, sqlstate};
 
 /// For the answer to a query, and for a backend to run it on.
@@ -22,6 +22,8 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 const SHORT_LOAN: Duration = Duration::from_millis(50);
 /// The proxy waits this long for a pooled backend before it opens a connection of its own.
 const PATIENCE: Duration = Duration::from_millis(100);
+/// How long a login waits for a connection to ask on.
+pub(super) const LOGIN_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Slot {
@@ -67,7 +69,7 @@ impl Loan {
     pub(super) fn idle(pool: &Pool, suits: impl Fn(&Lease) -> bool) -> Option<Loan> {
         let mut is_found = false;
         let select = |clean: &Clean| {
-            let is_it = !is_found && !clean.profile().is_replication() && suits(clean) && clean.fault().is_none();
+            let is_it = !is_found && !clean.startup().is_replication() && suits(clean) && clean.fault().is_none();
             is_found |= is_it;
             if is_it {
                 // Before anyone can see that it is gone.
@@ -80,12 +82,12 @@ impl Loan {
 
     /// Waits in line like a client.
     pub async fn in_line(pool: &Pool, profile: StartupProfile) -> Result<Loan, Report> {
-        Loan::wait(pool, Need { since: Moment::now(), profile, is_internal: false }).await
+        Loan::wait(pool, Need { since: Moment::now(), profile: profile.into(), is_internal: false }).await
     }
 
     /// Waits ahead of all clients. No backend is opened for it before `opens_at`.
     pub(super) async fn ahead(pool: &Pool, opens_at: Moment) -> Result<Loan, Report> {
-        Loan::wait(pool, Need { since: opens_at, profile: StartupProfile::Plain, is_internal: true }).await
+        Loan::wait(pool, Need { since: opens_at, profile: Profile::default(), is_internal: true }).await
     }
 
     async fn wait(pool: &Pool, need: Need) -> Result<Loan, Report> {
@@ -128,13 +130,21 @@ impl Loan {
         }
     }
 
-    /// A new connection of the proxy's own, which is closed afterwards.
-    pub(super) async fn new_login(
-        pool: &Arc<Pool>,
-        profile: StartupProfile,
-        wait: Duration,
-    ) -> Result<Loan, ConnectError> {
-        Loan::connect(own_permit(pool, Instant::now() + wait).await?, None, profile).await
+    /// For a login that finds the pool full: a pooled backend if one comes soon, and else a new login.
+    pub(super) async fn for_login(pool: &Arc<Pool>, profile: StartupProfile) -> Result<Loan, ConnectError> {
+        let need = Need { since: Moment::NEVER, profile: profile.clone().into(), is_internal: true };
+        match timeout(PATIENCE, Loan::wait(pool, need)).await {
+            Ok(Ok(loan)) => Ok(loan),
+            _ => Loan::new_login(pool, profile).await,
+        }
+    }
+
+    /// A new connection of the proxy's own. It starts as a pooled one does, and is closed afterwards.
+    pub(super) async fn new_login(pool: &Arc<Pool>, profile: StartupProfile) -> Result<Loan, ConnectError> {
+        let (permit, began) = (own_permit(pool, Instant::now() + LOGIN_PATIENCE).await?, Moment::now());
+        let mut loan = Loan::connect(permit, None, profile).await?;
+        opening::prepare(&mut loan, &pool.config(), began).await.map_err(ConnectError::Unreachable)?;
+        Ok(loan)
     }
 
     async fn connect(
@@ -144,17 +154,16 @@ impl Loan {
     ) -> Result<Loan, ConnectError> {
         let (pool, id) = (permit.pool(), permit.pool().database.pooler.new_id());
         let config = pool.config();
-        let backend = opening::connect(pool, &config, id, &profile, endpoint).await?;
-        let lease = Lease::new(backend, permit, id, Arc::default(), &config, profile);
+        let backend = opening::connect(pool, &config, id, &profile.into(), endpoint).await?;
+        let lease = Lease::new(backend, permit, id, Arc::default(), &config);
         lease.info.retire("lockkeeper's own query is done");
         Ok(Loan::new(lease, false))
     }
 
     /// No client's role or `search_path` may decide what the next query finds.
     pub async fn reset_settings(&mut self) -> Result<(), crate::backend::QueryError> {
-        let settings =
-            self.pool().greetings.defaults().map(|defaults| defaults.origin.settings.clone()).unwrap_or_default();
-        if *self.backend.link.settings() == settings { Ok(()) } else { self.backend.replay(&settings).await }
+        let settings = self.origin().settings().clone();
+        if *self.backend.link.state().settings() == settings { Ok(()) } else { self.backend.replay(&settings).await }
     }
 
     pub fn into_lease(mut self) -> Box<Lease> {

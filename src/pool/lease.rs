@@ -8,10 +8,10 @@ use std::time::Duration;
 use super::accounts::{self, EntryId};
 use super::server::Server;
 use super::{BackendInfo, BackendState, Client, Pool, PoolConfig, ServerDatabase};
-use crate::backend::{Backend, StartupProfile};
+use crate::backend::Backend;
 use crate::clock::Moment;
 use crate::config::PoolMode;
-use crate::session::{PinKind, Pins};
+use crate::session::{Origin, PinKind, Pins, Profile, StartupProfile};
 use crate::stats::Count;
 
 const SCRUB_TIMEOUT: Duration = Duration::from_secs(1);
@@ -49,7 +49,10 @@ pub struct Lease {
     pub info: Arc<BackendInfo>,
     pub server_database: Arc<ServerDatabase>,
     server: Arc<Server>,
-    profile: StartupProfile,
+    /// What its session started with.
+    origin: Arc<Origin>,
+    /// A scrub would undo what a login trigger did, and only a new login runs that again.
+    has_login_trigger: bool,
     /// When it last answered.
     heard: Moment,
     has_served: bool,
@@ -69,7 +72,6 @@ impl Lease {
         id: u64,
         server: Arc<Server>,
         config: &PoolConfig,
-        profile: StartupProfile,
     ) -> Box<Lease> {
         let (pool, heard) = (&permit.pool, Moment::now());
         let info = Arc::new(BackendInfo::new(id, pool, &backend, heard));
@@ -85,7 +87,8 @@ impl Lease {
             info,
             server_database,
             server,
-            profile,
+            origin: Arc::default(),
+            has_login_trigger: false,
             heard,
             has_served: false,
             has_pin_permit: false,
@@ -102,8 +105,22 @@ impl Lease {
         self.has_served
     }
 
-    pub(super) fn profile(&self) -> &StartupProfile {
-        &self.profile
+    pub(super) fn startup(&self) -> &StartupProfile {
+        self.backend.link.state().startup()
+    }
+
+    #[inline]
+    pub fn suits(&self, profile: &Profile) -> bool {
+        self.backend.link.state().suits(profile)
+    }
+
+    pub(super) fn origin(&self) -> &Arc<Origin> {
+        &self.origin
+    }
+
+    pub(super) fn set_origin(&mut self, origin: Arc<Origin>, has_login_trigger: bool) {
+        self.origin = origin;
+        self.has_login_trigger = has_login_trigger;
     }
 
     /// Nothing is on its way to it. Until a cancel has landed, it could hit whatever is sent next.
@@ -121,7 +138,7 @@ impl Lease {
         if self.has_served && now >= self.info.connected + config.limits.server_lifetime {
             Some("server lifetime over")
         } else {
-            self.pool().logins.distrusts(self.info.connected).then_some("its login could not be checked")
+            self.pool().logins.distrusts(self.info.connected).then_some("a new login may not be given the same")
         }
     }
 
@@ -185,6 +202,9 @@ impl Lease {
 
     /// Removes what its client left and gives it back to the pool. If that fails, it is closed.
     pub fn scrub(mut self: Box<Self>) {
+        if self.has_login_trigger {
+            return self.close("a scrub would undo its login trigger");
+        }
         self.info.set_state(BackendState::Upkeep);
         self.has_served = true;
         let config = self.pool().config();
@@ -233,8 +253,8 @@ impl Clean {
     pub(super) fn rest(&mut self, now: Moment) -> bool {
         let lease = &mut *self.0;
         lease.heard = now;
-        if lease.has_served && lease.profile == StartupProfile::Fresh {
-            lease.profile = StartupProfile::Plain;
+        if lease.has_served {
+            lease.backend.link.state_mut().note_served();
         }
         lease.info.set_state(BackendState::Idle);
         lease.info.activity.is_set_aside.store(false, Ordering::Relaxed);
@@ -257,8 +277,8 @@ impl accounts::Backend for Clean {
         self.permit.entry
     }
 
-    fn profile(&self) -> &StartupProfile {
-        &self.0.profile
+    fn suits(&self, profile: &Profile) -> bool {
+        self.0.suits(profile)
     }
 
     fn used(&self) -> Moment {

@@ -6,7 +6,7 @@ use super::{Database, Pool, ServerDatabase};
 use crate::auth::Credential;
 use crate::backend::{Dialer, Target};
 use crate::config::{ChannelBinding, DatabaseEntry, Limits, LoadBalance, LockDetection};
-use crate::session::Policy;
+use crate::session::{Directory, Policy};
 use crate::setup::Setup;
 
 pub struct PoolConfig {
@@ -77,5 +77,14 @@ impl PoolConfig {
             is_forced,
             target,
         }
+    }
+}
+
+impl Directory for Plan {
+    fn role_of(&self, pid: u32) -> Option<Box<str>> {
+        let client = self.pool.database.pooler.client_by_pid(pid)?;
+        let config = &client.database.plan(&client.user.name)?.config;
+        let is_here = config.server_database.shares_server_with(&self.config.server_database);
+        is_here.then(|| config.target.user.as_str().into())
     }
 }

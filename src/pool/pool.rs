@@ -12,15 +12,15 @@ use super::accounts::{Recipient, Shortage, Ticket};
 use super::greeting::Greetings;
 use super::login_check::LoginChecks;
 use super::{BackendInfo, Clean, Client, Database, Permit, PoolConfig, User, sweep};
-use crate::backend::{Secrets, StartupProfile};
+use crate::backend::Secrets;
 use crate::clock::{AtomicMoment, Moment};
-use crate::session::{PinKind, Registry, Vars};
+use crate::session::{PinKind, Profile, Registry, Vars};
 use crate::threads;
 
 /// The backend that would suit a client best.
 #[derive(Debug, Clone, Copy)]
 pub struct Wish<'a> {
-    pub profile: &'a StartupProfile,
+    pub profile: &'a Profile,
     pub settings: &'a Vars,
     /// The one that this client last used.
     pub last_client: Option<u64>,
@@ -50,12 +50,12 @@ pub struct Pool {
 impl Wish<'_> {
     fn choose(&self, idle: &VecDeque<Clean>) -> Option<usize> {
         let find = |is_wanted: &dyn Fn(&Clean) -> bool| {
-            let is_wanted = |clean: &Clean| clean.profile() == self.profile && is_wanted(clean);
+            let is_wanted = |clean: &Clean| clean.suits(self.profile) && is_wanted(clean);
             if self.longest_idle { idle.iter().position(is_wanted) } else { idle.iter().rposition(is_wanted) }
         };
         let suits = |clean: &Clean| {
             let link = &clean.backend.link;
-            self.last_client.is_none_or(|id| link.last_client() == id) && link.settings() == self.settings
+            self.last_client.is_none_or(|id| link.last_client() == id) && link.state().settings() == self.settings
         };
         find(&suits).or_else(|| find(&|_| true))
     }

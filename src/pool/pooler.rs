@@ -13,10 +13,10 @@ use super::server::Server;
 use super::{Admission, BackendInfo, Clean, Client, Database, Events, Order, Permit, Pool, Registered};
 use super::{ServerDatabase, User, janitor, keys, opening};
 use crate::backend::Target;
-use crate::clock::Moment;
+use crate::clock::{AtomicMoment, Moment};
 use crate::config::FALLBACK_DATABASE;
 use crate::net::Resolver;
-use crate::session::MemoryBudget;
+use crate::session::{MemoryBudget, Profile};
 use crate::setup::Setup;
 use crate::threads::{Threads, vital};
 use crate::wire::{Report, sqlstate};
@@ -44,6 +44,8 @@ pub struct Pooler {
     pub events: Events,
     pub statement_memory: Arc<MemoryBudget>,
     pub is_paused: AtomicBool,
+    /// When a client last changed what new sessions start with, on any server.
+    pub defaults_altered: AtomicMoment,
     accounts: Mutex<Accounts<Clean>>,
     /// The one that all pools are under.
     cap: CapId,
@@ -77,6 +79,7 @@ impl Pooler {
             events: Events::default(),
             statement_memory: Arc::default(),
             is_paused: AtomicBool::new(false),
+            defaults_altered: AtomicMoment::default(),
             cap: accounts.add_cap(Limit::new("the process", 0)),
             accounts: Mutex::new(accounts),
             servers: Mutex::default(),
@@ -109,7 +112,7 @@ impl Pooler {
         result
     }
 
-    fn open(&self, pool: Weak<Pool>, entry: usize, profile: crate::backend::StartupProfile) {
+    fn open(&self, pool: Weak<Pool>, entry: usize, profile: Profile) {
         match pool.upgrade() {
             Some(pool) => drop(self.threads.spawn(opening::fill(Permit::new(pool, entry), profile))),
             None => self.accounts(|accounts| accounts.remove(entry, Moment::now())),

@@ -46,6 +46,11 @@ impl ServerDatabase {
         self.servers.lock().get(&address.to_string()).cloned()
     }
 
+    pub(super) fn shares_server_with(&self, other: &ServerDatabase) -> bool {
+        let identities: Vec<Vec<u8>> = self.servers.lock().values().cloned().collect();
+        identities.iter().any(|identity| other.is_on(identity))
+    }
+
     pub(super) fn is_on(&self, identity: &[u8]) -> bool {
         self.servers.lock().values().any(|known| known == identity)
     }

@@ -1,23 +1,13 @@
-//! A transaction that has only begun has done nothing on its backend. If its next statement must wait for
-//! a pin permit, it is rolled back and begun again later, so that it keeps no backend meanwhile.
+//! A transaction that has only begun has done nothing on its backend. If its next statement must wait for a pin
+//! permit, or needs another backend, it is rolled back and begun again later.
 
+use super::client::Judged;
+use super::link::Purpose;
 use super::outgoing::Outgoing;
-use super::requests::Purpose;
-use super::{Actions, Link, PinGate, Session};
-use crate::sql::Effects;
+use super::{Actions, Context, Link, PinGate, Session};
+use crate::sql::{Effects, Verdict};
 use crate::wire::reply::Status;
 use crate::wire::{Output, Report, sqlstate};
-
-/// No BEGIN is longer, but for its comments.
-const MAX_LEN: usize = 1024;
-
-/// The BEGIN that is all that a backend has been sent in its transaction.
-#[derive(Debug, Default)]
-pub struct LoneBegin {
-    /// Empty if there is none.
-    text: Vec<u8>,
-    has_run: bool,
-}
 
 /// A transaction that its client takes to be open, and that is on no backend.
 #[derive(Debug)]
@@ -25,35 +15,6 @@ pub struct Postponed {
     begin: String,
     /// Its next statement gets this error, which only a backend can turn into a failed transaction.
     refusal: Option<Report>,
-}
-
-impl LoneBegin {
-    /// For every statement. `text` is given for the first since the backend settled.
-    pub fn note_statement(&mut self, effects: Effects, text: Option<&[u8]>, has_run: bool) {
-        self.forget();
-        if let Some(text) = text.filter(|text| effects.contains(Effects::BEGINS) && text.len() <= MAX_LEN) {
-            self.text.extend_from_slice(text);
-            self.has_run = has_run;
-        }
-    }
-
-    pub fn note_execute(&mut self) {
-        self.has_run = true;
-    }
-
-    /// A BEGIN that has failed, or was another client's, must not be run again.
-    pub fn forget(&mut self) {
-        self.text.clear();
-    }
-
-    pub fn can_be_put_off(&self) -> bool {
-        self.text().is_some()
-    }
-
-    fn text(&self) -> Option<&str> {
-        let text = str::from_utf8(&self.text).ok()?.trim_end().trim_end_matches(';');
-        (self.has_run && !text.is_empty() && !text.contains(';')).then_some(text)
-    }
 }
 
 impl Postponed {
@@ -70,36 +31,53 @@ impl Postponed {
         Ok(())
     }
 
+    /// A verdict on its BEGIN.
+    pub(super) fn judged(cx: &Context<'_>) -> Judged {
+        Judged { verdict: Verdict { effects: Effects::BEGINS, details: None }, version: cx.snapshot().version }
+    }
+
     /// The client's next message waits until the transaction has begun.
-    pub fn resume(self, server: &mut Outgoing<'_>) {
+    pub(super) fn resume(self, judged: &Judged, server: &mut Outgoing<'_>) {
         server.own_query(&self.begin, Purpose::Replay(None));
-        server.link.lone_begin.note_statement(Effects::BEGINS, Some(self.begin.as_bytes()), true);
+        server.link.transaction.record(judged, self.begin.as_bytes(), true);
+        server.link.transaction.note_run();
         if let Some(error) = self.refusal {
-            server.link.pin_gate = PinGate::Refusing(error);
+            server.link.set_pin_gate(PinGate::Refusing(error));
         }
     }
 }
 
+/// Ends a transaction that has at most begun, on a backend that has answered everything. Says whether it was one.
+pub(super) fn withdraw(session: &mut Session, server: &mut Outgoing<'_>) -> bool {
+    let Link { flow, transaction, .. } = &*server.link;
+    let is_open = flow.status() != Status::Idle || flow.is_unsynced();
+    let begin = transaction.lone_begin().filter(|_| is_open).map(str::to_owned);
+    if flow.is_skipping() || flow.status() == Status::Failed || begin.is_none() && !transaction.is_settled() {
+        return false;
+    }
+    if flow.is_unsynced() {
+        server.sync();
+        server.hold();
+    }
+    if let Some(begin) = begin {
+        server.own_query("ROLLBACK", Purpose::None);
+        server.link.transaction.forget_begin();
+        session.postponed = Some(Box::new(Postponed { begin, refusal: None }));
+    }
+    true
+}
+
 /// For a client that waits for a pin permit. Says whether its transaction is being put off.
 pub fn postpone(session: &mut Session, link: &mut Link, actions: &mut Actions) -> bool {
-    let Some(begin) = link.lone_begin.text().map(str::to_owned) else { return false };
+    if link.transaction.lone_begin().is_none() || link.is_between_transactions() {
+        return false;
+    }
     let mut server = Outgoing { link, out: Output::new(&mut actions.to_server, &[]) };
-    if server.link.is_busy() {
-        if !server.link.flow.held {
-            server.hold();
-        }
-        return false;
+    if !server.link.is_busy() {
+        return withdraw(session, &mut server);
     }
-    let (flow, status) = (&mut server.link.flow, server.link.status);
-    if flow.skipping || status == Status::Failed || status == Status::Idle && !flow.unsynced {
-        return false;
+    if !server.link.flow.is_held() {
+        server.hold();
     }
-    if std::mem::take(&mut flow.unsynced) {
-        flow.segment = flow.segment.wrapping_add(1);
-        server.ahead(|_, _| {});
-    }
-    server.own_query("ROLLBACK", Purpose::None);
-    server.link.lone_begin.forget();
-    session.postponed = Some(Box::new(Postponed { begin, refusal: None }));
-    true
+    false
 }

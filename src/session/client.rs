@@ -2,32 +2,19 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::BytesMut;
 
 use super::begin::Postponed;
-use super::statement::Statements;
-use super::{Context, Vars};
-use crate::sql::{Dialect, Memo, Verdict};
+use super::prepared::{Entry, Statements};
+use super::settings::timeout_setting;
+use super::{Baseline, Context, Names, Origin, Profile, StartupProfile, Vars};
+use crate::sql::{Dialect, Effects, Memo, Verdict};
 use crate::wire::reply;
 
 thread_local! {
     static MEMO: RefCell<Memo> = RefCell::default();
-}
-
-/// A session as it was at login, and so what `RESET` and `DISCARD ALL` return to.
-#[derive(Debug, Default, Clone, PartialEq)]
-pub struct Origin {
-    pub settings: Vars,
-    pub parameters: Vars,
-    /// Worked out once, for all the clients that share this.
-    dialect: Dialect,
-}
-
-impl Origin {
-    pub fn new(settings: Vars, parameters: Vars) -> Origin {
-        Origin { settings, dialect: dialect(&parameters), parameters }
-    }
 }
 
 /// A verdict, and the version of the catalog snapshot that it rests on.
@@ -49,17 +36,34 @@ impl Judged {
         let verdict = MEMO.with_borrow_mut(|memo| memo.analyze(text, dialect, &snapshot.vocabulary, snapshot.version));
         Judged { verdict, version: snapshot.version }
     }
+
+    /// Whether the SQL refers to prepared statements by their names.
+    #[inline]
+    pub fn names_statements(&self) -> bool {
+        self.verdict.details.as_ref().is_some_and(|details| !details.statements.is_empty())
+    }
+
+    /// Whether what the server prepares for it is right for one client alone.
+    #[inline]
+    pub fn is_personal(&self) -> bool {
+        self.verdict.effects.contains(Effects::FOLDS) || self.names_statements()
+    }
 }
 
 #[derive(Debug)]
 pub struct Session {
     pub(super) id: u64,
+    /// The one that it was given at login.
+    pub(super) pid: u32,
     pub(super) origin: Arc<Origin>,
-    /// The settings that differ from a new backend's.
+    pub(super) profile: Profile,
+    /// Those that a new backend must be given.
     pub(super) settings: Vars,
     /// The parameters that the client has been told.
     pub(super) told: Vars,
     pub(super) dialect: Dialect,
+    /// Counts the changes to `settings` and `told`.
+    pub(super) changes: u32,
     /// Most clients prepare nothing, and pay one pointer.
     pub(super) statements: Option<Box<Statements>>,
     /// Counts the backends that the client has had, and the times that it started afresh.
@@ -74,12 +78,15 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(id: u64, origin: Arc<Origin>) -> Session {
+    pub fn new(id: u64, pid: u32, origin: Arc<Origin>, startup: StartupProfile) -> Session {
         Session {
             id,
-            settings: origin.settings.clone(),
-            told: origin.parameters.clone(),
-            dialect: origin.dialect,
+            pid,
+            profile: Profile { startup, defined: origin.defined().clone(), is_strict: false },
+            settings: origin.initial().clone(),
+            told: origin.parameters().clone(),
+            dialect: origin.dialect(),
+            changes: 0,
             origin,
             statements: None,
             visits: 0,
@@ -103,12 +110,28 @@ impl Session {
         &self.told
     }
 
+    #[inline]
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    /// The value of `lock_timeout` or the like. Zero is none.
+    pub fn timeout(&self, name: &[u8]) -> Duration {
+        let defaults = self.origin.baseline().defaults();
+        self.settings.get(name).or_else(|| defaults.get(name)).and_then(timeout_setting).unwrap_or_default()
+    }
+
     pub fn statement_count(&self) -> usize {
         self.statements.as_deref().map_or(0, Statements::named_count)
     }
 
     pub(super) fn statements(&mut self) -> &mut Statements {
         self.statements.get_or_insert_default()
+    }
+
+    #[inline]
+    pub(super) fn statement(&mut self, name: &[u8]) -> Option<&mut Entry> {
+        self.statements.as_mut()?.get(name)
     }
 
     #[inline]
@@ -129,15 +152,63 @@ impl Session {
         }
     }
 
-    pub(super) fn was_told(&mut self, parameters: Vars) {
-        if std::mem::replace(&mut self.dialect, dialect(&parameters)) != self.dialect {
+    fn was_told(&mut self, parameters: Vars) {
+        if std::mem::replace(&mut self.dialect, parameters.dialect()) != self.dialect {
             self.examined = None;
         }
         self.told = parameters;
+        self.changes = self.changes.wrapping_add(1);
     }
-}
 
-fn dialect(parameters: &Vars) -> Dialect {
-    let get = |name: &str| parameters.get(name.as_bytes()).unwrap_or_default();
-    Dialect::new(get("standard_conforming_strings"), get("client_encoding"), get("server_encoding"))
+    pub(super) fn set_settings(&mut self, settings: Vars) {
+        if self.settings != settings {
+            self.settings = if settings == *self.origin.settings() { self.origin.settings().clone() } else { settings };
+            self.changes = self.changes.wrapping_add(1);
+        }
+    }
+
+    /// With other names, it may suit the backends that it has avoided.
+    pub(super) fn set_defined(&mut self, defined: Names) {
+        self.profile.is_strict &= self.profile.defined == defined;
+        self.profile.defined = defined;
+    }
+
+    /// Keeps the defaults that it began with, on a backend that began with `baseline`.
+    #[inline]
+    pub(super) fn rebase(&mut self, baseline: &Arc<Baseline>) {
+        if self.origin.baseline() == baseline {
+            return;
+        }
+        let corrections =
+            self.origin.baseline().corrections(baseline).filter(|name| self.profile.startup.get(name).is_none());
+        self.origin = Arc::new(self.origin.on(baseline.clone(), &corrections));
+        self.set_settings(corrections.overlay(&self.settings));
+        // It stays as strict as it was, since this backend was chosen for it.
+        self.profile.defined = self.profile.defined.union(&baseline.undefined_among(&corrections));
+    }
+
+    /// Whether a reset on its backends would lose a value that it started with.
+    #[inline]
+    pub(super) fn may_need_own_startup(&self) -> bool {
+        let own = self.origin.own();
+        !own.is_empty() && self.profile.startup.parameters().is_none_or(|started| own.changes_from(started).count() > 0)
+    }
+
+    /// From now on its backends start with its values, so that the server itself resets to them.
+    pub(super) fn require_own_startup(&mut self) {
+        let started = self.profile.startup.parameters().cloned().unwrap_or_default();
+        self.profile.startup = StartupProfile::With(started.overlay(self.origin.own()));
+    }
+
+    /// Before it is given a backend that it may not be able to leave.
+    #[inline]
+    pub(super) fn review_profile(&mut self, cx: &Context<'_>) {
+        self.profile.is_strict |= !cx.policy.shares_backends();
+        if self.may_need_own_startup() {
+            let resets = &cx.snapshot().resets;
+            if self.origin.is_reset_by(resets.effects(), &resets.settings) {
+                self.require_own_startup();
+            }
+        }
+    }
 }

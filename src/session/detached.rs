@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use bytes::BytesMut;
 
 use super::client::Judged;
-use super::message::Message;
-use super::statement::Entry;
+use super::message::{Message, runs_alone};
+use super::prepared::{Entry, Stamp};
 use super::{Context, Note, PinKind, Session};
 use crate::sql::{CallSite, Command, Effects, Verdict};
 use crate::stats::Count;
@@ -47,7 +47,9 @@ pub fn examine(
     loop {
         let dropped = (session.unwanted as usize).min(input.len() - at);
         (at, session.unwanted) = (at + dropped, session.unwanted - dropped as u32);
-        let Some(message) = Message::read(&input[at..], cx.policy)? else { return Ok((at, Examined::NeedsInput)) };
+        let Some(message) = Message::read(&input[at..], session, cx.policy)? else {
+            return Ok((at, Examined::NeedsInput));
+        };
         match message.header.tag {
             TERMINATE => return Ok((at, Examined::Terminated)),
             SYNC => {
@@ -69,6 +71,7 @@ pub fn examine(
                         Some(postponed) if postponed.is_refused() => Demand::default(),
                         Some(_) => Demand { pin: demand.pin.map(|kind| kind.max(PinKind::Lock)), ..demand },
                     };
+                    session.review_profile(cx);
                     return Ok((at, Examined::NeedsBackend(demand)));
                 }
             }
@@ -92,10 +95,9 @@ fn demand(
         PARSE => return Ok(Some(Demand { pin: PinKind::of_parse(b"", false, cx.policy), ..Demand::default() })),
         BIND => {
             let bind = Bind::read(message.body)?;
-            let entry = session.statements.as_mut().and_then(|statements| statements.get(bind.statement));
             let demand =
-                |entry: &mut Entry| of_bind(&entry.judged.verdict, entry.statement.text(), &bind, following, cx);
-            return Ok(Some(entry.map(demand).unwrap_or_default()));
+                |entry: &mut Entry| of_bind(&entry.judged().verdict, entry.statement().text(), &bind, following);
+            return Ok(Some(session.statement(bind.statement).map(demand).unwrap_or_default()));
         }
         _ => return Ok(Some(Demand::default())),
     };
@@ -103,18 +105,18 @@ fn demand(
     let (verdict, parse_name) = (&judged.verdict, parse.as_ref().map(|parse| parse.name));
     let demand = match parse {
         _ if verdict.details.is_none() && !verdict.effects.intersects(NEEDS_MORE) => Demand::default(),
-        None if answer_locally(session, verdict, to_client) => {
+        None if session.postponed.is_none() && answer_locally(session, verdict, to_client) => {
             cx.counters.add(Count::Queries, 1);
             return Ok(None);
         }
         None => of_statement(verdict, Some([text, b""])),
         Some(parse) => {
             let mut rest = following;
-            let next = take(&mut rest, cx, |tag| tag == DESCRIBE).filter(|message| message.header.tag == BIND);
+            let next = take(&mut rest, session, cx, |tag| tag == DESCRIBE).filter(|message| message.header.tag == BIND);
             let bind =
                 next.and_then(|message| Bind::read(message.body).ok()).filter(|bind| bind.statement == parse.name);
             let only_prepares = Demand { pin: None, ..of_statement(verdict, None) };
-            bind.map_or(only_prepares, |bind| of_bind(verdict, text, &bind, rest, cx))
+            bind.map_or(only_prepares, |bind| of_bind(verdict, text, &bind, rest))
         }
     };
     session.examined = Some(judged);
@@ -123,9 +125,14 @@ fn demand(
 }
 
 /// Takes the next whole message that `skips` does not pass over.
-fn take<'a>(input: &mut &'a [u8], cx: &Context<'_>, skips: impl Fn(u8) -> bool) -> Option<Message<'a>> {
+fn take<'a>(
+    input: &mut &'a [u8],
+    session: &Session,
+    cx: &Context<'_>,
+    skips: impl Fn(u8) -> bool,
+) -> Option<Message<'a>> {
     loop {
-        let message = Message::read(input, cx.policy).ok()?.filter(Message::is_whole)?;
+        let message = Message::read(input, session, cx.policy).ok()?.filter(Message::is_whole)?;
         *input = &input[message.len()..];
         if !skips(message.header.tag) {
             return Some(message);
@@ -134,11 +141,9 @@ fn take<'a>(input: &mut &'a [u8], cx: &Context<'_>, skips: impl Fn(u8) -> bool) 
 }
 
 #[inline]
-fn of_bind(verdict: &Verdict, text: &[u8], bind: &Bind<'_>, mut following: &[u8], cx: &Context<'_>) -> Demand {
-    let mut next_tag =
-        || take(&mut following, cx, |tag| tag == DESCRIBE || tag == CLOSE).map(|message| message.header.tag);
+fn of_bind(verdict: &Verdict, text: &[u8], bind: &Bind<'_>, following: &[u8]) -> Demand {
     // More work in the segment would keep others parked after the call has returned.
-    let is_alone = verdict.details.is_some() && next_tag() == Some(EXECUTE) && matches!(next_tag(), Some(SYNC | FLUSH));
+    let is_alone = verdict.details.is_some() && runs_alone(following, |tag| tag == SYNC || tag == FLUSH);
     of_statement(verdict, is_alone.then_some([text, bind.arguments]))
 }
 
@@ -155,17 +160,18 @@ fn of_statement(verdict: &Verdict, bytes: Option<[&[u8]; 2]>) -> Demand {
 
 /// What to show operators for the blocking call at the start of `input`.
 pub fn waiting_call(session: &mut Session, cx: &Context<'_>, mut input: &[u8]) -> Option<Note> {
-    let first = take(&mut input, cx, |_| false)?;
-    let bind = if first.header.tag == BIND { Some(first) } else { take(&mut input, cx, |tag| tag == DESCRIBE) };
+    let first = take(&mut input, session, cx, |_| false)?;
+    let bind =
+        if first.header.tag == BIND { Some(first) } else { take(&mut input, session, cx, |tag| tag == DESCRIBE) };
     let bind = bind.filter(|_| first.header.tag != QUERY).and_then(|message| Bind::read(message.body).ok());
+    let dialect = session.dialect;
     let text = match first.header.tag {
         QUERY => request::query_text(first.body).ok()?,
         PARSE => Parse::read(first.body).ok()?.text().ok()?,
-        _ => session.statements.as_mut()?.get(bind.as_ref()?.statement)?.statement.text(),
+        _ => session.statement(bind.as_ref()?.statement)?.statement().text(),
     };
     let parameters = bind.map(|bind| bind.parameters()).unwrap_or_default();
-    let call =
-        Judged::new(text, session.dialect, cx).verdict.lone_call()?.resolve(&parameters, session.dialect.is_utf8());
+    let call = Judged::new(text, dialect, cx).verdict.lone_call()?.resolve(&parameters, dialect.is_utf8());
     Some(Note::new(Some(&call), Note::shorten(text), cx.now))
 }
 
@@ -175,10 +181,15 @@ fn answer_locally(session: &mut Session, verdict: &Verdict, to_client: &mut Byte
         return deallocate_locally(session, verdict, false, Status::Idle, to_client);
     }
     let origin = session.origin.clone();
-    (session.statements, session.settings) = (None, origin.settings.clone());
+    // Only the server knows its parameters as they are without a login trigger.
+    if !origin.triggered().is_empty() {
+        return false;
+    }
+    session.statements = None;
+    session.set_settings(origin.settings().clone());
     session.visits = session.visits.wrapping_add(1);
     reply::put_complete(to_client, "DISCARD ALL");
-    session.tell(&origin.parameters, to_client);
+    session.tell(origin.parameters(), to_client);
     reply::put_ready(to_client, Status::Idle);
     true
 }
@@ -197,7 +208,7 @@ pub(super) fn deallocate_locally(
             reply::put_complete(to_client, "DEALLOCATE ALL");
         }
         Some(Command::Deallocate(name))
-            if !name.is_empty() && session.statements().get(name).is_some_and(|entry| entry.carried) =>
+            if !name.is_empty() && session.statement(name).is_some_and(|entry| entry.is_carried()) =>
         {
             session.statements().set(name.clone(), None);
             session.drop_unnamed();
@@ -218,8 +229,8 @@ pub fn prepare_locally(
     to_client: &mut BytesMut,
 ) -> Option<usize> {
     let mut rest = input;
-    let message = Message::read(input, cx.policy).ok()?.filter(|message| message.header.tag == PARSE)?;
-    take(&mut rest, cx, |tag| tag == PARSE)
+    let message = Message::read(input, session, cx.policy).ok()?.filter(|message| message.header.tag == PARSE)?;
+    take(&mut rest, session, cx, |tag| tag == PARSE)
         .filter(|next| next.header.tag == SYNC && input.len() - rest.len() == message.len() + next.len())?;
     let parse = Parse::read(message.body).ok()?;
     let is_new =
@@ -227,9 +238,10 @@ pub fn prepare_locally(
     (is_new && cx.policy.carries_statements() && cx.registry.knows(parse.definition, &session.settings, &session.told))
         .then_some(())?;
     session.statements().check_room(0, cx.policy.max_client_statements).ok()?;
-    let statement = cx.registry.create(parse.name, parse.definition, parse.text().ok()?.len(), session.dialect).ok()?;
-    statement.freeze(Some(&session.settings), &session.told);
-    let entry = Entry { statement, judged: session.examined.take()?, carried: true };
+    let is_private = session.examined.as_ref()?.is_personal();
+    let statement = cx.registry.create(&parse, parse.text().ok()?.len(), session.dialect, is_private).ok()?;
+    statement.freeze(&session.settings, &session.told);
+    let entry = Entry::new(statement, session.examined.take()?, true, Stamp::next());
     session.statements().set(parse.name.into(), Some(entry));
     cx.counters.add(Count::ClientParses, 1);
     put_frame(to_client, PARSE_COMPLETE, &[]);
@@ -247,7 +259,7 @@ pub fn refuse(
     if let Some(postponed) = &mut session.postponed {
         return postponed.refuse(error);
     }
-    let Some(message) = Message::read(input, cx.policy)? else { return Ok(()) };
+    let Some(message) = Message::read(input, session, cx.policy)? else { return Ok(()) };
     let begins = session.examined.take().is_some_and(|judged| judged.verdict.effects.contains(Effects::BEGINS));
     let is_simple = matches!(message.header.tag, QUERY | FUNCTION_CALL);
     // What is pipelined behind a BEGIN must not run outside its transaction.

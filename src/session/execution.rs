@@ -1,18 +1,12 @@
 //! What the proxy notes about a statement that is about to run.
 
-use super::assignments::Assignments;
 use super::client::Judged;
-use super::holdings::Note;
-use super::outgoing::Outgoing;
-use super::settings::restoration;
+use super::settings::{Assignments, cautious_restoration, is_valid_custom, restoration};
 use super::task::Task;
-use super::{Context, Event, Link, Pins, Session};
-use crate::sql::{self, Call, Command, Details, Effects, StatementUse};
-use crate::wire::reply;
+use super::{Context, Event, Link, Note, Session};
+use crate::sql::{self, Call, Command, Details, Effects, StatementUse, UNKNOWN_SETTING, canonical_setting};
+use crate::wire::reply::Status;
 use crate::wire::request::Parameter;
-
-/// Past this many names, the server is asked to list the settings instead.
-const MAX_DOUBTED_SETTINGS: usize = 1000;
 
 /// Statements with none of these need no more than their effects noted.
 const NOTABLE: Effects = Effects::WRITES
@@ -26,16 +20,6 @@ const NOTABLE: Effects = Effects::WRITES
     .union(Effects::PRECEDES_SNAPSHOT)
     .complement();
 
-/// A portal that must be watched when it is executed.
-#[derive(Debug)]
-pub struct Bound {
-    pub portal: Box<[u8]>,
-    pub effects: Effects,
-    pub task: Box<Task>,
-    /// Statements that give start-up values back afterwards.
-    pub restorations: Vec<Assignments>,
-}
-
 /// One statement on its way to the server.
 pub struct Execution<'a> {
     pub judged: &'a Judged,
@@ -44,56 +28,22 @@ pub struct Execution<'a> {
     pub parameters: Option<&'a [Parameter<'a>]>,
 }
 
-impl Link {
-    /// A result is counted only if its Execute follows its Bind: after anything else, the name
-    /// could stand for another portal.
-    #[cold]
-    pub(super) fn stop_counting_portals(&mut self) {
-        let mut bound = std::mem::take(&mut self.bound);
-        for bound in &mut bound {
-            bound.task.stop_counting(self);
-        }
-        self.bound = bound;
-    }
-}
-
-impl Bound {
-    /// More portals than this that are bound and not executed are left to a probe.
-    pub const MAX: usize = 64;
-}
-
 impl Execution<'_> {
     #[inline]
     pub fn is_notable(judged: &Judged) -> bool {
         judged.verdict.details.is_some() || judged.verdict.effects.intersects(NOTABLE)
     }
 
-    /// For every statement, before any of it is written.
-    #[inline]
-    pub fn guard_sequences(effects: Effects, server: &mut Outgoing<'_>, cx: &Context<'_>) {
-        if !effects.intersects(Effects::WRITES | Effects::ADVANCES_SEQUENCE | Effects::READS_SEQUENCE) {
-            return;
-        }
-        if effects.contains(Effects::READS_SEQUENCE) {
-            cx.catalog.note_sequence_read();
-        }
-        if !std::mem::replace(&mut server.link.has_own_sequences, true)
-            && cx.catalog.sequences_are_read()
-            && cx.policy.shares_backends()
-        {
-            server.ahead(|server, audience| server.execute("DISCARD SEQUENCES", &[], audience));
-        }
-    }
-
-    /// `text` matters only for a BEGIN.
+    /// For every statement. `text` matters only for a BEGIN.
     #[inline]
     pub fn record(judged: &Judged, text: &[u8], is_executed: bool, link: &mut Link) {
-        let is_first = link.version.is_none() && link.status == reply::Status::Idle;
-        link.lone_begin.note_statement(judged.verdict.effects, is_first.then_some(text), is_executed);
-        link.in_flight |= judged.verdict.effects;
-        link.ran |= judged.verdict.effects;
-        link.version =
-            Some(if link.version.is_none_or(|version| version == judged.version) { judged.version } else { 0 });
+        link.transaction.record(judged, text, link.flow.status() == Status::Idle);
+        if is_executed {
+            link.transaction.note_run();
+            link.flow.note_query(judged.verdict.effects);
+        } else {
+            link.flow.note_bind(judged.verdict.effects);
+        }
     }
 
     /// For a notable statement: notes what it may leave behind.
@@ -104,70 +54,91 @@ impl Execution<'_> {
             // If the snapshot is stale, a probe checks the count when the transaction ends.
             is_counted: verdict.counted_call().is_some(),
             may_block: verdict.effects.contains(Effects::BLOCKS),
-            knows_settings: !link.doubt.effects.intersects(Effects::SETTINGS)
-                && link.status == reply::Status::Idle
-                && !link.is_busy(),
+            knows_settings: !link.residue.doubts(Effects::SETTINGS) && link.status() == Status::Idle && !link.is_busy(),
+            defines: self.defines(session),
             ..Task::default()
         });
         let effects = if task.is_counted { verdict.effects - Effects::LOCKS } else { verdict.effects };
-        link.doubt_about(effects);
+        link.residue.doubt(effects);
         task.doubts_locks = effects.contains(Effects::LOCKS);
-        if effects.contains(Effects::PERMANENT) {
-            link.pins |= Pins::PERMANENT;
+        if effects.contains(Effects::READS_SEQUENCE) {
+            cx.catalog.note_sequence_read();
+        }
+        if effects.contains(Effects::ALTERS_DEFAULTS) {
+            events.push(Event::AltersDefaults);
         }
         // DDL that names nothing watched is harmless only if nothing has become watched meanwhile.
         if effects.contains(Effects::RESHAPES)
             || effects.contains(Effects::DDL | Effects::WRITES) && cx.snapshot().version != self.judged.version
         {
-            link.definition.get_or_insert_with(|| cx.catalog.begin_definition());
+            link.transaction.note_definition(|| cx.catalog.begin_definition());
         }
         let nothing = Details::default();
         let details = verdict.details.as_deref().unwrap_or(&nothing);
         self.doubt_settings(details, session, link);
         task.call = self.note_locks(details, session, link, cx, events);
+        events.extend(details.vacates.iter().cloned().map(Event::Vacates));
         for (usage, name) in &details.statements {
             match usage {
                 StatementUse::Deallocate => task.deallocations.push_back(name.clone()),
-                StatementUse::Prepare if !link.sql_names.contains(name) => link.sql_names.push(name.clone()),
-                StatementUse::Prepare | StatementUse::Execute => {}
+                StatementUse::Prepare => link.residue.note_sql_prepare(name),
+                StatementUse::Execute => {}
             }
         }
         task
     }
 
-    fn doubt_settings(&self, details: &Details, session: &Session, link: &mut Link) {
+    /// The custom settings that it names, if only for its transaction.
+    pub fn defines(&self, session: &Session) -> Vec<Box<[u8]>> {
+        let Some(details) = self.judged.verdict.details.as_deref() else { return vec![] };
         let parameters = self.parameters.unwrap_or_default();
-        let mut names: Vec<&[u8]> = details.settings.iter().map(|name| &**name).collect();
+        let called = details.setting_calls.iter().map(|call| call.name.text(parameters).unwrap_or(UNKNOWN_SETTING));
+        let names = details.defines.iter().map(|name| &**name).chain(called);
+        let readable = names.map(|name| if is_readable(name, session) { name } else { UNKNOWN_SETTING });
+        readable.filter(|name| *name == UNKNOWN_SETTING || is_valid_custom(name)).map(canonical_setting).collect()
+    }
+
+    fn doubt_settings(&self, details: &Details, session: &Session, link: &mut Link) {
+        let (Link { residue, transaction, .. }, parameters) = (link, self.parameters.unwrap_or_default());
+        let mut names: Vec<Box<[u8]>> = details.settings.clone();
         for call in &details.setting_calls {
-            let Some(name) = call.name.text(parameters) else {
-                link.doubt_about(Effects::LISTED_SETTINGS | Effects::HIDDEN_SETTINGS);
-                continue;
-            };
-            link.ran |= sql::setting_effects(name);
-            link.pins
-                .set(Pins::PERMANENT, link.pins.contains(Pins::PERMANENT) || link.ran.contains(Effects::PERMANENT));
-            // A value that turns out to be NULL is a reset.
-            if call.value.text(parameters).is_none()
-                && session.origin.settings.get(&name.to_ascii_lowercase()).is_some()
-            {
-                link.doubt_about(Effects::LISTED_SETTINGS);
+            let name = call.name.text(parameters).map(canonical_setting);
+            let effects = name.as_deref().map_or(Effects::REINTERPRETS | Effects::DIALECT, sql::setting_effects);
+            transaction.add(if call.is_local { effects - Effects::NAMED_SETTINGS } else { effects });
+            match name {
+                _ if call.is_local => residue.doubt(effects & Effects::PERMANENT),
+                // Nothing could find a custom setting of that name again.
+                None => residue.doubt(Effects::LISTED_SETTINGS | Effects::HIDDEN_SETTINGS | Effects::PERMANENT),
+                Some(name) => {
+                    residue.doubt(effects);
+                    match call.value.text(parameters) {
+                        Some(value) => residue.settings_doubt().add_number(&name, value),
+                        // A value that turns out to be NULL is a reset.
+                        None => residue.doubt(Effects::NAMED_SETTINGS | Effects::RESETS),
+                    }
+                    names.push(name);
+                }
             }
-            names.push(name);
         }
         if self.judged.verdict.effects.contains(Effects::HIDDEN_SETTINGS) {
             let texts = parameters.iter().filter_map(|parameter| parameter.bytes());
-            names.extend(texts.filter_map(|text| sql::setting_names(text).next().filter(|name| *name == text)));
+            names.extend(texts.flat_map(sql::setting_names).map(canonical_setting));
         }
-        for name in names {
-            let name: Box<[u8]> = name.to_ascii_lowercase().into();
-            if link.doubt.settings.len() >= MAX_DOUBTED_SETTINGS
-                || !session.dialect.is_utf8() && !name.is_ascii()
-                || str::from_utf8(&name).is_err()
-            {
-                link.doubt_about(Effects::LISTED_SETTINGS | Effects::HIDDEN_SETTINGS);
-            } else if !link.doubt.settings.contains(&name) {
-                link.doubt.settings.push(name);
+        for name in &names {
+            if !is_readable(name, session) || !residue.settings_doubt().add(name) {
+                let lost = if sql::is_custom(name) && details.settings.contains(name) {
+                    Effects::PERMANENT
+                } else {
+                    Effects::empty()
+                };
+                residue.doubt(Effects::LISTED_SETTINGS | Effects::HIDDEN_SETTINGS | lost);
             }
+        }
+        for (name, number) in &details.numbers {
+            residue.settings_doubt().add_number(name, number);
+        }
+        if details.resets.iter().any(|reset| reset.name.is_none()) {
+            residue.settings_doubt().note_reset_all();
         }
     }
 
@@ -188,8 +159,7 @@ impl Execution<'_> {
                 events.extend(other.map(|other| Event::Collision { key, names: [(*other).into(), (**name).into()] }));
                 note.name_in_use = Some(in_use.into());
             }
-            link.has_notes = true;
-            link.holdings.lock().add(note)
+            link.residue.add_note(note)
         };
         // The text of DDL can hold passwords, and operators would see it.
         if effects.contains(Effects::DDL | Effects::WRITES) {
@@ -214,11 +184,37 @@ impl Execution<'_> {
         let details =
             self.judged.verdict.details.as_ref().filter(|details| details.command != Some(Command::DiscardAll));
         let Some(details) = details else { return vec![] };
-        let (origin, parameters) = (&session.origin.settings, self.parameters.unwrap_or_default());
+        let (origin, parameters) = (session.origin.settings(), self.parameters.unwrap_or_default());
         let by_text = details.resets.iter().map(|reset| restoration(origin, reset.name.as_deref(), reset.local));
         let null_calls = details.setting_calls.iter().filter(|call| call.value.is_null(parameters));
-        let by_parameter =
-            null_calls.map(|call| restoration(origin, Some(&call.name.text(parameters)?.to_ascii_lowercase()), false));
-        by_text.chain(by_parameter).flatten().collect()
+        let by_parameter = null_calls
+            .map(|call| restoration(origin, Some(&canonical_setting(call.name.text(parameters)?)), call.is_local));
+        by_text.chain(by_parameter).chain([self.restoration_after_code(session)]).flatten().collect()
     }
+
+    /// Whether it runs code that may reset a start-up value to something else.
+    pub fn loses_startup_values(&self, session: &Session) -> bool {
+        let verdict = &self.judged.verdict;
+        verdict.effects.intersects(Effects::RESETS | Effects::RESETS_ALL)
+            && session.may_need_own_startup()
+            && session.origin.is_reset_by(verdict.effects, self.named_settings())
+    }
+
+    /// What to run after such code, for a client that could not move to a backend of its own.
+    pub fn restoration_after_code(&self, session: &Session) -> Option<Assignments> {
+        let effects = self.judged.verdict.effects;
+        if !self.loses_startup_values(session) || effects.contains(Effects::COPY) {
+            return None;
+        }
+        cautious_restoration(session.origin.own(), effects, self.named_settings())
+    }
+
+    fn named_settings(&self) -> &[Box<[u8]>] {
+        self.judged.verdict.details.as_ref().map_or(&[], |details| &details.settings)
+    }
+}
+
+/// Whether the proxy can spell this name in the server's encoding.
+fn is_readable(name: &[u8], session: &Session) -> bool {
+    name.is_ascii() || session.dialect.is_utf8() && str::from_utf8(name).is_ok()
 }

@@ -1,13 +1,15 @@
 //! How much of each kind of client message the proxy reads before it acts.
 
-use super::Policy;
-use super::statement::MAX_CARRIED_LEN;
+use super::prepared::MAX_CARRIED_LEN;
+use super::{Policy, Session};
 use crate::sql::Analyzer;
 use crate::wire::request::*;
 use crate::wire::{HEADER_LEN, Header, Report};
 
 /// A longer message is streamed once this much of it is there.
 const MAX_WHOLE_LEN: usize = 64 << 10;
+/// The same for a Query that would have to be rewritten, if it reset one of its client's start-up values.
+pub const MAX_REWRITTEN_LEN: usize = 16 << 20;
 
 /// A message that has been sent in part.
 #[derive(Debug)]
@@ -28,13 +30,14 @@ pub struct Message<'a> {
 impl<'a> Message<'a> {
     /// The next message in `input`, once enough of it is there.
     #[inline]
-    pub fn read(input: &'a [u8], policy: &Policy) -> Result<Option<Message<'a>>, Report> {
+    pub fn read(input: &'a [u8], session: &Session, policy: &Policy) -> Result<Option<Message<'a>>, Report> {
         let Some(header) = Header::peek(input)? else { return Ok(None) };
         let whole_up_to = match header.tag {
             _ if header.len > policy.max_packet_size => {
                 return Err(too_long(header, "max_packet_size", policy.max_packet_size));
             }
             PARSE => MAX_CARRIED_LEN,
+            QUERY if header.len > MAX_WHOLE_LEN && session.may_need_own_startup() => MAX_REWRITTEN_LEN,
             QUERY | BIND | FUNCTION_CALL => MAX_WHOLE_LEN,
             COPY_DATA | COPY_FAIL => HEADER_LEN,
             DESCRIBE | EXECUTE | CLOSE if header.len <= MAX_WHOLE_LEN => MAX_WHOLE_LEN,
@@ -57,6 +60,21 @@ impl<'a> Message<'a> {
     pub fn len(&self) -> usize {
         HEADER_LEN + self.body.len()
     }
+}
+
+/// Whether the extended messages at the start of `input` run one portal and no more, up to their Sync.
+pub fn runs_alone(mut input: &[u8], ends: impl Fn(u8) -> bool) -> bool {
+    let mut has_run = false;
+    while let Ok(Some(Header { tag, len })) = Header::peek(input) {
+        match tag {
+            EXECUTE if !has_run => has_run = true,
+            PARSE | BIND if !has_run => {}
+            DESCRIBE | CLOSE => {}
+            _ => return has_run && ends(tag),
+        }
+        input = input.get(len..).unwrap_or_default();
+    }
+    false
 }
 
 #[cold]

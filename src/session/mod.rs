@@ -5,44 +5,41 @@
 //! a backend. [`examine`] reads a client that has no backend, [`send`] and [`receive`] relay, and
 //! [`settle`] decides, between transactions, whether the backend may be shared.
 
-mod assignments;
 mod begin;
-mod cache;
 mod client;
 mod detached;
 mod execution;
-mod holdings;
 mod link;
-mod locks;
 mod message;
-mod naming;
+mod origin;
 mod outgoing;
 mod permit;
+mod prepared;
 mod probe;
+mod profile;
 mod receiver;
-mod requests;
 mod sender;
 mod settings;
 mod settle;
-mod statement;
+mod signal;
 mod task;
-mod vars;
 
 use bytes::BytesMut;
 
 pub use begin::postpone;
-pub use client::{Origin, Session};
+pub use client::Session;
 pub use detached::{Demand, Examined, examine, prepare_locally, refuse, waiting_call};
-pub use holdings::{Holdings, LockNames, Note};
-pub use link::{Departure, Link, Pins};
+pub use link::{Departure, Holdings, Link, LockNames, Note, Pins, Reply, ServerState};
+pub use origin::Origin;
 pub use permit::{PinGate, PinKind};
+pub use prepared::{MemoryBudget, Registry};
 pub use probe::{Findings, Question};
+pub use profile::{Profile, StartupProfile};
 pub use receiver::receive;
 pub use sender::{Sent, Stop, send};
-pub use settings::{AUTHORIZATION, READ_COMMITTED, ROLE, timeout_setting};
+pub use settings::{AUTHORIZATION, Baseline, Names, READ_COMMITTED, ROLE, SettingsDoubt, Vars};
 pub use settle::settle;
-pub use statement::{MemoryBudget, Registry};
-pub use vars::Vars;
+pub use signal::{Directory, Signal};
 
 use crate::catalog::{Catalog, Snapshot};
 use crate::clock::Moment;
@@ -81,6 +78,7 @@ pub struct Context<'a> {
     pub registry: &'a Registry,
     pub lock_names: &'a std::sync::Arc<LockNames>,
     pub counters: &'a Counters,
+    pub directory: &'a dyn Directory,
 }
 
 impl Context<'_> {
@@ -120,6 +118,11 @@ pub enum Event {
     ProbeFailed(Report),
     /// The client prepared a second statement by this name, and gets the server's error.
     NameTaken(Box<[u8]>),
+    /// A statement that needs this database to have no sessions is on its way.
+    Vacates(Box<[u8]>),
+    /// One that may change what new sessions start with is on its way.
+    AltersDefaults,
+    Signal(Signal),
 }
 
 /// Why the two can go no further together.

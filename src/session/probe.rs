@@ -2,8 +2,7 @@
 //!
 //! Every name in it is schema-qualified, operators too, since it runs under the client's `search_path`.
 
-use super::cache::PREFIX;
-use super::holdings::MAX_NOTES;
+use super::link::{MAX_NOTES, PREFIX};
 use super::settings::{AUTHORIZATION, NO_TIMEOUT, READ_COMMITTED, ROLE, is_identity};
 use super::{Pins, Vars};
 use crate::sql::{Effects, Key, Mode, decode_hex, hex_of, quote};
@@ -12,6 +11,8 @@ use crate::wire::Report;
 /// A client with more than this keeps its backend instead.
 const MAX_SETTINGS: usize = 1000;
 const MAX_SETTINGS_BYTES: usize = 1 << 20;
+/// A value comes in hexadecimal, beside its name.
+pub const MAX_ROW_LEN: usize = 2 * MAX_SETTINGS_BYTES + 4096;
 
 /// These end with their transaction.
 const TRANSACTION_SETTINGS: [&str; 4] =
@@ -82,28 +83,28 @@ impl Question {
                 TRANSACTION_SETTINGS.join(",")
             );
         }
-        let [authorization, role, default_role, name, value, default] = [
+        let [authorization, role, default_role, name, value] = [
             "pg_catalog.current_setting('session_authorization')",
             "pg_catalog.current_setting('role')",
             "pg_catalog.set_config('role', NULL, true)",
             "name",
             "value",
-            "pg_catalog.set_config(name, NULL, true)",
         ]
         .map(hex_of);
         format!(
             "SELECT 'identity', {authorization}, {role}, {default_role}, pg_catalog.set_config('role', 'none', true);\
-             SELECT 'setting', {name}, {value}, {default} FROM (SELECT name, pg_catalog.current_setting(name, true) AS value \
+             SELECT 'setting', {name}, {value}, value {EQUALS} pg_catalog.set_config(name, NULL, true) \
+             FROM (SELECT name, pg_catalog.current_setting(name, true) AS value \
              FROM ({names}) names (name) GROUP BY 1, 2 OFFSET 0) found WHERE value IS NOT NULL;"
         )
     }
 }
 
 #[derive(Debug)]
-struct Setting {
-    name: Vec<u8>,
-    value: Vec<u8>,
-    is_default: bool,
+pub struct Setting {
+    pub name: Vec<u8>,
+    pub value: Vec<u8>,
+    pub is_default: bool,
 }
 
 /// The answer so far. A probe that fails on the settings has still answered the rest.
@@ -117,7 +118,7 @@ pub struct Findings {
     pub error: Option<Report>,
     /// The session's user, its role, and the role that a reset gives.
     identity: [Vec<u8>; 3],
-    settings: Vec<Setting>,
+    pub(super) settings: Vec<Setting>,
     settings_bytes: usize,
 }
 
@@ -159,13 +160,13 @@ impl Findings {
             [b"identity", user, role, default, _] => {
                 self.identity = [decode_hex(user)?, decode_hex(role)?, decode_hex(default)?]
             }
-            [b"setting", name, value, default] => {
+            [b"setting", name, value, is_default] => {
                 self.settings_bytes += value.len() / 2;
                 (self.settings_bytes <= MAX_SETTINGS_BYTES && self.settings.len() < MAX_SETTINGS).then_some(())?;
                 self.settings.push(Setting {
                     name: decode_hex(name)?,
                     value: decode_hex(value)?,
-                    is_default: value == default,
+                    is_default: is_default == b"t",
                 });
             }
             _ => {}
@@ -173,21 +174,21 @@ impl Findings {
         Some(())
     }
 
-    pub fn has_setting(&self, name: &[u8]) -> bool {
+    pub(super) fn has_setting(&self, name: &[u8]) -> bool {
         self.settings.iter().any(|setting| setting.name == name)
     }
 
-    /// What a new backend of `user` must be given to be like this one. A custom setting that is
-    /// empty differs from one that was never set, so `is_own` says whose it is.
-    pub fn settings(&self, user: &[u8], is_own: impl Fn(&[u8]) -> bool) -> Vars {
+    /// Those of `settings` that a reset would change.
+    pub fn unlike_defaults(&self, settings: &Vars) -> Vars {
+        settings.filter(|name| self.settings.iter().any(|setting| setting.name == name && !setting.is_default))
+    }
+
+    /// What a new backend of `user` must be given to have this one's user and role.
+    pub(super) fn identity(&self, user: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
         let [authorization, role, default_role] = &self.identity;
         let is_other_user = **authorization != *user.get(..crate::wire::request::MAX_NAME_LEN).unwrap_or(user);
-        let is_other_role = if is_other_user { role != b"none" } else { role != default_role };
+        let is_other_role = role != default_role;
         let identity = [is_other_user.then_some((AUTHORIZATION, authorization)), is_other_role.then_some((ROLE, role))];
-        let differs = |setting: &&Setting| {
-            !setting.is_default || setting.value.is_empty() && setting.name.contains(&b'.') && is_own(&setting.name)
-        };
-        let settings = self.settings.iter().filter(differs).map(|setting| (&setting.name[..], &setting.value));
-        settings.chain(identity.into_iter().flatten()).collect()
+        identity.into_iter().flatten().map(|(name, value)| (name, &value[..]))
     }
 }

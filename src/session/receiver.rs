@@ -2,12 +2,12 @@
 
 use memchr::memmem;
 
-use super::cache::PREFIX;
-use super::naming::{confirm_change, confirm_shape};
-use super::requests::{Audience, Kind, Purpose, Request};
+use super::link::{Audience, Kind, PREFIX, Purpose, Reply, Request};
+use super::prepared::{confirm_change, confirm_shape};
 use super::settle::conclude;
+use super::signal::Permission;
 use super::task::Edit;
-use super::{Actions, Context, Event, Failure, Link, Session};
+use super::{Actions, Context, Event, Failure, Link, Session, probe};
 use crate::config::PoolMode;
 use crate::stats::Count;
 use crate::wire::reply::{self, *};
@@ -60,17 +60,16 @@ impl Receiver<'_> {
     fn run(&mut self, input: &[u8]) -> Result<usize, Failure> {
         let mut at = 0;
         loop {
-            let (left, is_wanted) = self.link.reply_left;
+            let (left, is_wanted) = self.link.flow.reply_left();
             if left > 0 {
                 let len = left.min(input.len() - at);
                 if is_wanted {
                     self.client.forward(at, len);
                 }
-                (at, self.link.reply_left.0) = (at + len, left - len);
+                at += len;
+                self.link.flow.set_reply_left(left - len, is_wanted);
             }
-            if let Some(Request { audience: Audience::Client, purpose: Purpose::None, .. }) =
-                self.link.flow.requests.front()
-            {
+            if let Some(Request { audience: Audience::Client, purpose: Purpose::None, .. }) = self.link.flow.oldest() {
                 let len = rows_len(&input[at..]);
                 self.client.forward(at, len);
                 at += len;
@@ -87,119 +86,112 @@ impl Receiver<'_> {
             if is_wanted {
                 self.client.forward(at, len);
             }
-            (at, self.link.reply_left) = (at + len, (header.len - len, is_wanted));
+            at += len;
+            self.link.flow.set_reply_left(header.len - len, is_wanted);
         }
     }
 
-    fn whole_up_to(&self, tag: u8) -> usize {
-        let is_probe = matches!(self.link.flow.requests.front(), Some(Request { purpose: Purpose::Probe(_), .. }));
-        if matches!(tag, DATA_ROW | COPY_DATA) && !is_probe { MAX_WHOLE_ROW } else { MAX_WHOLE_LEN }
+    fn whole_up_to(&mut self, tag: u8) -> usize {
+        match (tag, self.link.flow.oldest()) {
+            (DATA_ROW, Some(Request { purpose: Purpose::Probe(_), .. })) => probe::MAX_ROW_LEN,
+            (DATA_ROW | COPY_DATA, _) => MAX_WHOLE_ROW,
+            _ => MAX_WHOLE_LEN,
+        }
     }
 
     /// Says whether the client gets the message.
     #[inline]
     fn message(&mut self, tag: u8, body: &[u8], is_whole: bool) -> Result<bool, Failure> {
-        match tag {
-            ERROR => return self.error(body, is_whole),
-            NOTIFICATION => return Ok(true),
-            PARAMETER_STATUS => return Ok(self.parameter(body)),
-            READY => return self.ready(body),
-            _ => {}
+        Ok(match self.link.read_reply(tag, body).map_err(Failure::Backend)? {
+            Reply::Unasked => tag != NOTIFICATION || !self.put_own_notification(body),
+            Reply::Parameter => {
+                // Otherwise the client is told at the next ReadyForQuery, which is when the server tells.
+                if !self.link.flow.has_requests() {
+                    self.session.tell(self.link.state.parameters(), self.client.buffer());
+                }
+                false
+            }
+            Reply::Part => self.part(tag, body, is_whole),
+            Reply::Error => self.error(body, is_whole),
+            Reply::Last(request) => self.last(request, tag, body),
+            Reply::Ready(request) => self.ready(request)?,
+        })
+    }
+
+    #[inline]
+    fn part(&mut self, tag: u8, body: &[u8], is_whole: bool) -> bool {
+        let Some(request) = self.link.flow.oldest() else { return true };
+        let is_wanted = request.audience == Audience::Client;
+        if matches!(request.purpose, Purpose::None) {
+            return is_wanted;
         }
-        let Some(request) = self.link.flow.requests.front_mut() else {
-            return if tag == NOTICE { Ok(true) } else { Err(unexpected(tag)) };
-        };
-        let mut is_wanted = request.audience == Audience::Client;
-        let ends = request.kind == Kind::Extended
-            && matches!(
-                tag,
-                PARSE_COMPLETE
-                    | BIND_COMPLETE
-                    | CLOSE_COMPLETE
-                    | COMMAND_COMPLETE
-                    | EMPTY_QUERY
-                    | PORTAL_SUSPENDED
-                    | NO_DATA
-                    | ROW_DESCRIPTION
-            );
-        if !matches!(request.purpose, Purpose::None) {
-            is_wanted &= self.read(tag, body, is_whole);
+        let mut purpose = std::mem::replace(&mut request.purpose, Purpose::None);
+        let is_visible = self.read(&mut purpose, tag, body, is_whole);
+        if let Some(request) = self.link.flow.oldest() {
+            request.purpose = purpose;
         }
-        self.link.flow.copying_in |= tag == COPY_IN;
-        if ends {
-            self.end_request(if tag == ROW_DESCRIPTION { body } else { &[] });
-        }
-        Ok(is_wanted)
+        is_wanted && is_visible
     }
 
     /// For an answer that means something to the proxy. Says whether the client may see it.
-    fn read(&mut self, tag: u8, body: &[u8], is_whole: bool) -> bool {
-        let Some(mut request) = self.link.flow.requests.pop_front() else { return true };
-        let is_hidden = matches!(&request.purpose, Purpose::Execution(task) if task.is_hiding());
-        match (&mut request.purpose, tag) {
+    fn read(&mut self, purpose: &mut Purpose, tag: u8, body: &[u8], is_whole: bool) -> bool {
+        let is_hidden = matches!(purpose, Purpose::Execution(task) if task.is_hiding());
+        match (purpose, tag) {
+            // The server has found no such process.
+            (Purpose::Execution(task), NOTICE) if task.signal.is_some() => return false,
+            (Purpose::Execution(task), DATA_ROW) if task.signal.is_some() => {
+                task.row(body);
+                let truth = if body.ends_with(b"f") { b"t" } else { &[1] };
+                put_frame(self.client.buffer(), DATA_ROW, &[&[0, 1, 0, 0, 0, 1], truth]);
+                return false;
+            }
             (Purpose::Execution(task), DATA_ROW) => task.row(body),
             (Purpose::Execution(task), COMMAND_COMPLETE) if task.edit() == Some(Edit::DeallocateAll) => {
                 reply::put_complete(self.client.buffer(), "DEALLOCATE ALL");
                 task.complete(b"DEALLOCATE ALL", self.session, self.link);
             }
             (Purpose::Execution(task), COMMAND_COMPLETE) => task.complete(body, self.session, self.link),
-            (Purpose::Execution(task), PORTAL_SUSPENDED) => task.stop_counting(self.link),
+            (Purpose::Execution(task), PORTAL_SUSPENDED) => task.stop_counting(&mut self.link.residue),
             (Purpose::Describe(description), PARAMETER_DESCRIPTION) => description.parameter_types = body.into(),
             (Purpose::Probe(findings), DATA_ROW) if is_whole => findings.row(&reply::texts(body)),
             (Purpose::Probe(findings), DATA_ROW) => findings.overflow(),
-            _ => {}
-        }
-        self.link.flow.requests.push_front(request);
-        !is_hidden
-    }
-
-    #[inline]
-    fn end_request(&mut self, row_description: &[u8]) {
-        match self.link.flow.requests.pop_front().map(|request| request.purpose) {
-            Some(Purpose::Change) => confirm_change(self.session, self.link),
-            Some(Purpose::Execution(task)) => task.finish(self.session, self.link, self.events),
-            Some(Purpose::Describe(description)) => {
-                confirm_shape(*description, column_types(row_description), self.session, self.link, self.cx);
+            (Purpose::Permission(pid), DATA_ROW) => {
+                self.link.visit.set_permission(Permission { pid: *pid, is_granted: true })
             }
             _ => {}
         }
-        self.note_progress();
+        !is_hidden
     }
 
+    /// For the message that ends an extended request.
     #[inline]
-    fn note_progress(&mut self) {
-        if self.link.flow.requests.is_empty() {
-            (self.link.flow.held, self.link.in_flight, self.link.cancel_reason) = Default::default();
+    fn last(&mut self, request: Request, tag: u8, body: &[u8]) -> bool {
+        let Request { audience, mut purpose, .. } = request;
+        let is_visible = !matches!(purpose, Purpose::Execution(_)) || self.read(&mut purpose, tag, body, true);
+        match purpose {
+            Purpose::Change => confirm_change(self.session, self.link),
+            Purpose::Execution(task) => task.finish(self.session, self.link, self.events),
+            Purpose::Describe(description) => {
+                let columns = if tag == ROW_DESCRIPTION { column_types(body) } else { vec![] };
+                confirm_shape(*description, columns, self.session, self.link, self.cx);
+            }
+            _ => {}
         }
+        audience == Audience::Client && is_visible
     }
 
-    /// The client is told at the next ReadyForQuery, which is when the server tells.
+    /// Writes a notification from the client's own backend with the pid that the client was given, if it is one.
     #[cold]
-    fn parameter(&mut self, body: &[u8]) -> bool {
-        if let Some((name, value)) = reply::parameter(body) {
-            self.link.note_parameter(name, value);
-        }
-        if self.link.flow.requests.is_empty() {
-            self.session.tell(&self.link.reported, self.client.buffer());
-        }
-        false
+    fn put_own_notification(&mut self, body: &[u8]) -> bool {
+        let Some(rest) = body.strip_prefix(&self.link.state.pid().to_be_bytes()) else { return false };
+        put_frame(self.client.buffer(), NOTIFICATION, &[&self.session.pid.to_be_bytes(), rest]);
+        true
     }
 
     #[inline]
-    fn ready(&mut self, body: &[u8]) -> Result<bool, Failure> {
+    fn ready(&mut self, request: Request) -> Result<bool, Failure> {
         let link = &mut *self.link;
-        let request = link
-            .flow
-            .requests
-            .pop_front()
-            .filter(|request| request.kind != Kind::Extended)
-            .ok_or_else(|| unexpected(READY))?;
-        link.status = Status::read(body);
-        link.flow.copying_in = false;
-        let is_last = link.flow.requests.is_empty();
-        if is_last && link.status == Status::Idle {
-            link.flow.unsynced = false;
-        }
+        let (status, is_last) = (link.status(), !link.flow.has_requests());
         match request.purpose {
             Purpose::Execution(task) => {
                 if task.owes_discard_tag() {
@@ -209,92 +201,84 @@ impl Receiver<'_> {
             }
             Purpose::Probe(findings) => conclude(self.session, link, self.cx, *findings, self.events),
             Purpose::Replay(Some(error)) => return Err(Failure::Replay(error)),
-            Purpose::Replay(None) if is_last => link.settings = self.session.settings.clone(),
+            Purpose::Replay(None) if is_last => {
+                link.state.note_replayed(&self.session.settings, &self.session.profile.defined)
+            }
             _ => {}
         }
         let is_wanted = request.audience == Audience::Client;
-        if (is_wanted || is_last) && self.session.told != link.reported {
-            self.session.tell(&link.reported, self.client.buffer());
+        if (is_wanted || is_last) && self.session.told != *link.state.parameters() {
+            self.session.tell(link.state.parameters(), self.client.buffer());
         }
         if is_wanted {
-            if link.status != Status::Idle && self.cx.policy.mode == PoolMode::Statement {
+            if status != Status::Idle && self.cx.policy.mode == PoolMode::Statement {
                 return Err(Failure::Client(Report::protocol(
                     "transaction blocks not allowed in statement pooling mode",
                 )));
             }
             self.cx.counters.add(Count::Queries, 1);
-            self.cx.counters.add(Count::Transactions, (link.status == Status::Idle).into());
+            self.cx.counters.add(Count::Transactions, (status == Status::Idle).into());
         }
-        self.note_progress();
         Ok(is_wanted)
     }
 
     #[cold]
-    fn error(&mut self, body: &[u8], is_whole: bool) -> Result<bool, Failure> {
-        self.link.lone_begin.forget();
-        let flow = &mut self.link.flow;
-        let Some(request) = flow.requests.front_mut().filter(|_| !is_fatal(body)) else {
-            return Err(Failure::Backend(Report::decode(body).into_fatal()));
-        };
+    fn error(&mut self, body: &[u8], is_whole: bool) -> bool {
+        let Link { flow, transaction, leftovers, .. } = &mut *self.link;
+        transaction.forget_begin();
         let code = field(body, b'C').unwrap_or_default();
-        let mut replacement = self.link.cancel_reason.take_if(|_| code == sqlstate::QUERY_CANCELED.as_bytes());
+        let mut replacement =
+            if code == sqlstate::QUERY_CANCELED.as_bytes() { flow.take_cancel_reason() } else { None };
+        let Some(request) = flow.oldest() else { return true };
         match &mut request.purpose {
             Purpose::Execution(task) => task.fail(code, self.events),
             Purpose::Probe(findings) => findings.error = Some(Report::decode(body)),
             Purpose::Replay(error) => *error = Some(Report::decode(body)),
             Purpose::Refuse(error) => replacement = Some(error.clone()),
+            Purpose::Discard(kept) => leftovers.add_others(*kept),
             _ => {}
         }
-        let (kind, is_wanted) = (request.kind, request.audience != Audience::Proxy);
-        flow.copying_in = false;
-        if kind == Kind::Extended {
+        let is_wanted = request.audience != Audience::Proxy;
+        if request.kind == Kind::Extended {
             self.skip_to_sync();
         }
-        if !is_wanted {
-            return Ok(false);
-        }
         match replacement {
+            _ if !is_wanted => {}
             Some(error) => error.put(self.client.buffer()),
-            None => return Ok(!is_whole || !self.put_renamed(body)),
+            None => return !is_whole || !self.put_renamed(body),
         }
-        Ok(false)
+        false
     }
 
     /// The failed request, and all that the server will now ignore.
     fn skip_to_sync(&mut self) {
         let link = &mut *self.link;
         let mut has_run = true;
-        while let Some(request) = link.flow.requests.pop_front_if(|request| request.kind != Kind::Sync) {
+        while let Some(request) = link.flow.pop_skipped() {
             match request.purpose {
                 Purpose::Change => {
+                    let is_unnamed = link.flow.pop_change().is_some_and(|change| change.name.is_empty());
                     // A failed Parse has already dropped the unnamed statement.
-                    let change = link.flow.changes.pop_front();
-                    if has_run && change.is_some_and(|change| change.name.is_empty()) {
+                    if is_unnamed && has_run {
                         self.session.drop_unnamed();
-                        link.pins -= super::Pins::STATEMENT;
+                        link.residue.set_unnamed_statement(false);
                     }
                 }
                 Purpose::Execution(task) if has_run => task.finish(self.session, link, self.events),
                 Purpose::Execution(task) => task.skip(link, self.events),
-                Purpose::Describe(description) => {
-                    link.cache.unwanted.extend(description.server_name.map(|name| name.bytes().into()))
+                Purpose::Describe(description) if let Some(name) = description.server_name => {
+                    link.cache.close_later(name.bytes())
                 }
-                Purpose::Evict(name) => link.cache.unwanted.push(*name),
+                Purpose::Evict(name) => link.cache.close_later(&name),
+                Purpose::Discard(kept) => link.leftovers.add_others(kept),
+                // The client has the error, and its statement is skipped.
+                Purpose::Permission(_) if request.audience != Audience::Proxy => _ = link.visit.take_permission(),
                 _ => {}
             }
             has_run = false;
         }
         // A later segment that is already on its way may have prepared it again.
-        link.cache.unnamed.take_if(|there| {
-            !link.flow.changes.iter().any(|change| {
-                change.entry.as_ref().is_some_and(|entry| std::sync::Arc::ptr_eq(&entry.statement, there))
-            })
-        });
-        link.flow.refusal = None;
-        if link.flow.requests.is_empty() {
-            (link.flow.skipping, link.flow.unsynced) = (true, true);
-        }
-        self.note_progress();
+        link.cache.set_unnamed(link.cache.unnamed().filter(|id| link.flow.is_preparing(*id)));
     }
 
     /// Writes an error that names a shared statement with the client's name for it, if it is one.
@@ -306,12 +290,4 @@ impl Receiver<'_> {
         put_frame(self.client.buffer(), ERROR, &[&body[..at], name, &body[at + server_name.bytes().len()..]]);
         true
     }
-}
-
-#[cold]
-fn unexpected(tag: u8) -> Failure {
-    Failure::Backend(Report::protocol(format!(
-        "the server sent an unexpected message of type \"{}\"",
-        tag.escape_ascii()
-    )))
 }

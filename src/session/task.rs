@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::locks::LockState;
+use super::link::{Leftover, Residue};
 use super::settings::is_identity;
-use super::{Event, Link, Pins, Session, Vars};
+use super::{Event, Link, Session, Signal, Vars};
 use crate::sql::{Action, Call, Command, Effects};
 use crate::wire::{reply, sqlstate};
 
@@ -35,6 +35,9 @@ pub struct Task {
     /// `None` is NULL.
     pub result: Option<bool>,
     pub failed: bool,
+    /// The custom settings that it names.
+    pub defines: Vec<Box<[u8]>>,
+    pub signal: Option<Signal>,
     pub deallocations: VecDeque<Box<[u8]>>,
     /// The positions of the proxy's own statements in the Query, and how many have completed in all.
     pub edits: VecDeque<(usize, Edit)>,
@@ -68,11 +71,11 @@ impl Task {
             // The values were gone, as after a routine's DEALLOCATE ALL, so a probe must find what was reset.
             b"SELECT 0" if edit == Some(Edit::Restoration) => {
                 self.knows_settings = false;
-                link.doubt_about(Effects::LISTED_SETTINGS);
+                link.residue.doubt(Effects::LISTED_SETTINGS | Effects::RESETS);
             }
             b"DEALLOCATE" => {
                 if let Some(name) = self.deallocations.pop_front() {
-                    link.lent.retain(|lent| *lent != name);
+                    link.transaction.note_deallocated(Some(&name));
                     session.statements().set(name, None);
                 }
             }
@@ -80,21 +83,26 @@ impl Task {
                 self.has_discarded = tag == b"DISCARD ALL";
                 session.statements().retain_named(|_| false);
                 link.cache.clear();
-                link.lent.clear();
+                link.transaction.note_deallocated(None);
             }
             _ => {}
         }
     }
 
     /// Leaves the locks to a probe.
-    pub fn stop_counting(&mut self, link: &mut Link) {
+    pub fn stop_counting(&mut self, residue: &mut Residue) {
         if std::mem::take(&mut self.is_counted) {
-            link.doubt_about(Effects::LOCKS);
+            residue.doubt(Effects::LOCKS);
         }
     }
 
     pub fn fail(&mut self, code: &[u8], events: &mut Vec<Event>) {
         self.failed = true;
+        // These come before a statement has run.
+        let has_not_run = code.starts_with(b"42") || code == sqlstate::IN_FAILED_TRANSACTION.as_bytes();
+        if has_not_run && (self.completed == 0 || code == sqlstate::INVALID_NAME.as_bytes()) {
+            self.defines.clear();
+        }
         if code == sqlstate::DEADLOCK_DETECTED.as_bytes() && self.may_block {
             events.push(Event::Deadlock(self.call.as_ref().map(|(call, _)| call.clone())));
         }
@@ -103,7 +111,7 @@ impl Task {
     /// An earlier error kept the statement from running.
     pub fn skip(self, link: &mut Link, events: &mut Vec<Event>) {
         if let Some((_, note)) = self.call {
-            link.holdings.lock().conclude(note, false);
+            link.holdings().lock().conclude(note, false);
             events.push(Event::CallEnded);
         }
     }
@@ -114,69 +122,78 @@ impl Task {
 
     pub fn finish(mut self, session: &mut Session, link: &mut Link, events: &mut Vec<Event>) {
         // Any other statement in doubt may take its lock later, from a portal or a deferred trigger.
-        let is_alone = link.lock_doubts == u32::from(self.doubts_locks);
+        let is_alone = link.residue.lock_doubts() == u32::from(self.doubts_locks);
+        let is_final = self.knows_settings && link.is_between_transactions();
+        if !self.defines.is_empty() {
+            link.define(session, self.defines.iter().map(|name| &**name));
+        }
         match self.command.take() {
             Some(Command::LockCall) => {
                 events.push(Event::CallEnded);
-                self.count(link, is_alone, events);
+                self.count(&mut link.residue, is_alone, events);
             }
             _ if self.failed => {}
+            Some(Command::Signal { .. }) => events.extend(self.signal.filter(|_| self.rows > 0).map(Event::Signal)),
+            Some(Command::Set) if is_final => link.residue.settings_doubt().note_all_set(),
             Some(Command::Cleanup { unlocks_all, resets_all }) => {
                 if unlocks_all && is_alone {
-                    release_all(link);
+                    link.residue.release_all();
                 }
-                if resets_all && self.knows_settings && link.doubt.settings.is_empty() && link.is_between_transactions()
-                {
-                    let identity = session.settings.iter().filter(|(name, _)| is_identity(name));
-                    let settings =
-                        session.origin.settings.iter().filter(|(name, _)| !is_identity(name)).chain(identity).collect();
-                    set_settings(settings, session, link);
+                if is_final && link.residue.doubts(Effects::SETTINGS) {
+                    conclude_resets(resets_all, session, link);
                 }
             }
             Some(Command::DiscardAll) if self.discards || self.has_discarded => {
-                release_all(link);
-                set_settings(session.origin.settings.clone(), session, link);
-                session.statements = session.statements.take().filter(|_| !self.discards);
-                if !self.discards {
+                session.set_settings(session.origin.settings().clone());
+                link.residue.note_discarded();
+                link.state.note_reset();
+                link.leftovers.note_discarded(if self.discards { Leftover::SEQUENCES } else { Leftover::all() });
+                link.leftovers.change_hands();
+                if self.discards {
+                    session.statements = None;
+                    link.state.note_settings(session.settings.clone());
+                } else if link.state.differs_from(session) {
                     // The real one has committed, so the start-up values can come back in a transaction of their own.
-                    link.settings = Default::default();
-                    link.needs_replay = link.settings != session.settings;
+                    link.visit.require_replay();
                 }
-                (link.pins, link.doubt) = (link.pins & Pins::PERMANENT, Default::default());
-                link.sql_names.clear();
             }
             _ => {}
         }
     }
 
-    fn count(self, link: &mut Link, is_alone: bool, events: &mut Vec<Event>) {
+    fn count(self, residue: &mut Residue, is_alone: bool, events: &mut Vec<Event>) {
         let Some((call, note)) = self.call.filter(|_| self.is_counted) else { return };
         if self.failed || self.rows != 1 {
-            return link.doubt_about(Effects::LOCKS);
+            return residue.doubt(Effects::LOCKS);
         }
         let action = call.function.action;
         match (action, self.result == Some(true)) {
-            (Action::UnlockAll, _) if is_alone => return release_all(link),
+            (Action::UnlockAll, _) if is_alone => return residue.release_all(),
             (Action::UnlockAll, _) => return,
-            (Action::Unlock, true) => link.holdings.lock().release(&call),
+            (Action::Unlock, true) => residue.holdings().lock().release(&call),
             (Action::Unlock, false) if self.result.is_some() => events.push(Event::WrongUnlock(call)),
             (Action::Unlock, false) => {}
-            (Action::Lock | Action::TryLock, taken) => link.holdings.lock().conclude(note, taken),
+            (Action::Lock | Action::TryLock, taken) => residue.holdings().lock().conclude(note, taken),
         }
         if self.result == Some(true) {
-            link.locks = link.locks.after(action);
+            residue.count(action);
         }
     }
 }
 
-fn release_all(link: &mut Link) {
-    link.locks = LockState::Clean;
-    link.holdings.lock().release_all();
-}
-
-fn set_settings(settings: Vars, session: &mut Session, link: &mut Link) {
-    session.settings = if settings == session.origin.settings { session.origin.settings.clone() } else { settings };
-    link.settings = session.settings.clone();
-    link.hides_settings = false;
-    link.doubt.effects -= Effects::SETTINGS;
+/// Statements that only reset have committed, and the start-up values have been given back. That needs no probe.
+fn conclude_resets(resets_all: bool, session: &mut Session, link: &mut Link) {
+    let doubt = link.residue.settings_doubt();
+    if doubt.names().iter().any(|name| is_identity(name)) {
+        return;
+    }
+    let was_reset = |name: &[u8]| !is_identity(name) && (resets_all || doubt.has(name));
+    let kept = session.settings.iter().filter(|(name, _)| !was_reset(name));
+    let settings: Vars = kept.chain(session.origin.settings().iter().filter(|(name, _)| was_reset(name))).collect();
+    session.set_settings(settings);
+    if resets_all {
+        link.state.note_reset();
+    }
+    link.state.note_settings(session.settings.clone());
+    link.residue.note_settings_known();
 }

@@ -10,11 +10,14 @@ pub mod sqlstate {
     pub const CONNECTION_FAILURE: &str = "08006";
     pub const PROTOCOL_VIOLATION: &str = "08P01";
     pub const FEATURE_NOT_SUPPORTED: &str = "0A000";
+    pub const IN_FAILED_TRANSACTION: &str = "25P02";
     pub const INVALID_STATEMENT_NAME: &str = "26000";
     pub const INVALID_AUTHORIZATION: &str = "28000";
     pub const INVALID_PASSWORD: &str = "28P01";
     pub const UNKNOWN_DATABASE: &str = "3D000";
     pub const DEADLOCK_DETECTED: &str = "40P01";
+    pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
+    pub const INVALID_NAME: &str = "42602";
     pub const RESERVED_NAME: &str = "42939";
     pub const TOO_MANY_CONNECTIONS: &str = "53300";
     pub const PROGRAM_LIMIT_EXCEEDED: &str = "54000";
@@ -90,6 +93,10 @@ impl Report {
 
     pub fn malformed(message_name: &str) -> Report {
         Report::protocol(format!("invalid {message_name} message: its fields do not fit its length"))
+    }
+
+    pub fn cancelled() -> Report {
+        Report::error(sqlstate::QUERY_CANCELED, "canceling statement due to user request")
     }
 
     pub fn with_hint(mut self, hint: impl Into<String>) -> Report {

@@ -60,25 +60,21 @@ fn succeeds_once_clients_have_left(name: &'static str, sql: &str) {
 }
 
 #[test]
-#[ignore = "the relay does not call vacate yet"]
 fn drop_succeeds() {
     succeeds_once_clients_have_left("dropped", "drop database dropped");
 }
 
 #[test]
-#[ignore = "the relay does not call vacate yet"]
 fn rename_succeeds() {
     succeeds_once_clients_have_left("renamed", "alter database renamed rename to renamed_again");
 }
 
 #[test]
-#[ignore = "the relay does not call vacate yet"]
 fn copy_succeeds() {
     succeeds_once_clients_have_left("copied", "create database copy template copied");
 }
 
 #[test]
-#[ignore = "the relay does not call vacate yet"]
 fn client_that_leaves_while_the_statement_waits_is_not_in_its_way() {
     let stage = Stage::new("lingering", "");
     let (mut admin, mut client) = (stage.client("postgres"), stage.client("lingering"));
@@ -91,7 +87,6 @@ fn client_that_leaves_while_the_statement_waits_is_not_in_its_way() {
 }
 
 #[test]
-#[ignore = "the relay does not call vacate yet"]
 fn connected_client_is_in_the_way_and_is_left_alone() {
     let stage = Stage::new("occupied", "");
     let mut client = stage.client("occupied");
@@ -103,7 +98,6 @@ fn connected_client_is_in_the_way_and_is_left_alone() {
 }
 
 #[test]
-#[ignore = "the relay does not call vacate yet"]
 fn only_client_of_a_template_can_copy_it() {
     let stage = Stage::new("own", "");
     let (mut client, mut other) = (stage.client("own"), stage.client("own"));
@@ -116,7 +110,6 @@ fn only_client_of_a_template_can_copy_it() {
 }
 
 #[test]
-#[ignore = "the relay does not call vacate yet"]
 fn forced_drop_ends_idle_clients() {
     let stage = Stage::new("forced", "");
     let mut clients = [stage.client("forced"), stage.client("alias")];
@@ -127,7 +120,6 @@ fn forced_drop_ends_idle_clients() {
 }
 
 #[test]
-#[ignore = "the relay does not call vacate yet"]
 fn nothing_is_remembered_of_a_database_that_is_created_again() {
     let stage = Stage::new("again", "user=postgres min_pool_size=1");
     let mut admin = stage.client("postgres");
@@ -144,7 +136,6 @@ fn nothing_is_remembered_of_a_database_that_is_created_again() {
 }
 
 #[test]
-#[ignore = "the relay does not call vacate yet"]
 fn routine_of_a_database_that_took_over_the_name_is_watched() {
     let stage = Stage::new("swapped", "");
     let mut admin = stage.client("postgres");

@@ -12,7 +12,7 @@ pub fn database(database: &Database, setup: &Setup) -> bool {
 /// One that the configuration names is shown before any login if it fails, so that an alert can fire, or
 /// if it is kept open.
 pub fn pool(pool: &Pool, setup: &Setup) -> bool {
-    if pool.database.has_had_login() && pool.greetings.defaults().is_some() {
+    if pool.database.has_had_login() && pool.greetings.has_met_server() {
         return true;
     }
     let (config, user) = (&setup.config, &pool.user.name);

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::ledger::EntryId;
-use crate::backend::{ConnectError, StartupProfile};
+use crate::backend::ConnectError;
 use crate::clock::Moment;
+use crate::session::Profile;
 
 /// Clients wait this long for a server that may be restarting, before they are given its error.
 const GRACE: Duration = Duration::from_millis(1500);
@@ -17,7 +18,7 @@ const MEMORY: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
 pub struct Dialing {
-    opening: Vec<(EntryId, StartupProfile)>,
+    opening: Vec<(EntryId, Profile)>,
     /// How many have opened in a row. One bad password then costs one failed login, not a poolful.
     streak: usize,
     outage: Option<Outage>,
@@ -41,16 +42,16 @@ impl Dialing {
         self.opening.len().max(self.streak + 1)
     }
 
-    pub fn profiles(&self) -> Vec<StartupProfile> {
+    pub fn profiles(&self) -> Vec<Profile> {
         self.opening.iter().map(|(_, profile)| profile.clone()).collect()
     }
 
-    pub fn begin(&mut self, entry: EntryId, profile: StartupProfile) {
+    pub fn begin(&mut self, entry: EntryId, profile: Profile) {
         self.opening.push((entry, profile));
     }
 
     /// The profile that it was for, unless it had ended already.
-    pub fn end(&mut self, entry: EntryId) -> Option<StartupProfile> {
+    pub fn end(&mut self, entry: EntryId) -> Option<Profile> {
         let index = self.opening.iter().position(|(opening, _)| *opening == entry)?;
         Some(self.opening.swap_remove(index).1)
     }

@@ -12,8 +12,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::{Backend, Recipient};
-use crate::backend::StartupProfile;
 use crate::clock::{AtomicMoment, Moment};
+use crate::session::Profile;
 use crate::wire::Report;
 
 /// Moving a socket between event loops costs about as much as a query. Clients are served in strict
@@ -28,7 +28,7 @@ const FAIRNESS: Duration = Duration::from_millis(10);
 pub struct Need {
     /// No backend is opened for it before this, which for the proxy's own query may be in the future.
     pub since: Moment,
-    pub profile: StartupProfile,
+    pub profile: Profile,
     /// The proxy's own queries go ahead of clients.
     pub is_internal: bool,
 }
@@ -175,7 +175,7 @@ impl<B: Backend> Lanes<B> {
             }
         }
         let is_kept = lane.with(|Lines { idle, waiters }| {
-            match waiters.pop_front_if(|waiter| waiter.need.profile == *backend.profile()) {
+            match waiters.pop_front_if(|waiter| backend.suits(&waiter.need.profile)) {
                 Some(waiter) => waiter.recipient.deliver(Ok(backend)),
                 None => {
                     idle.push_back(backend);
@@ -249,7 +249,7 @@ impl<B: Backend> Lanes<B> {
             let next = (0..all.len()).filter_map(|lane| Some((lane, &all[lane].waiters.get(passed[lane])?.need)));
             let Some((home, need)) = next.min_by_key(|(_, need)| need.rank()) else { break };
             let may_overtake = unserved.first().is_none_or(|first: &Need| need.rank() < first.rank() + lead);
-            let suits = |backend: &B| may_overtake && need.profile == *backend.profile() && backend.fault().is_none();
+            let suits = |backend: &B| may_overtake && backend.suits(&need.profile) && backend.fault().is_none();
             let found =
                 (home..all.len()).chain(0..home).find_map(|lane| Some((lane, all[lane].idle.iter().rposition(suits)?)));
             let Some((lane, index)) = found else {

@@ -25,9 +25,9 @@ use self::entry::{Charge, PinPermit, Stage};
 use self::ledger::{Ledger, Place, UNLIMITED, quarter};
 use self::pin_line::{Class, PinLine};
 use super::Admission;
-use crate::backend::{ConnectError, StartupProfile};
+use crate::backend::ConnectError;
 use crate::clock::Moment;
-use crate::session::PinKind;
+use crate::session::{PinKind, Profile};
 use crate::wire::{Report, sqlstate};
 
 /// Under a shared cap, a backend is closed for another pool's client only if that has waited this much
@@ -49,7 +49,7 @@ pub trait Backend {
     type Pool: Clone;
 
     fn entry(&self) -> EntryId;
-    fn profile(&self) -> &StartupProfile;
+    fn suits(&self, profile: &Profile) -> bool;
     /// When a client last had it.
     fn used(&self) -> Moment;
     /// Why it must not be handed out.
@@ -65,7 +65,7 @@ pub trait Recipient<B>: Send + Sync {
 
 pub enum Action<B: Backend> {
     /// Answer with [`Accounts::opened`] or [`Accounts::failed`].
-    Open(B::Pool, EntryId, StartupProfile),
+    Open(B::Pool, EntryId, Profile),
     Close(B, &'static str),
 }
 
@@ -277,8 +277,8 @@ impl<B: Backend> Accounts<B> {
         let account = self.account(pool);
         match account.dialing.end(entry) {
             // A bad start-up role says nothing about the pool's other clients.
-            Some(profile @ StartupProfile::With(_)) if !error.is_passing() => {
-                account.lanes.fail(&error.report(), |need| need.profile == profile)
+            Some(Profile { startup, .. }) if startup.parameters().is_some() && !error.is_passing() => {
+                account.lanes.fail(&error.report(), |need| need.profile.startup == startup)
             }
             _ => account.dialing.note_failure(error.clone(), account.rules.login_retry, now),
         }
@@ -404,7 +404,7 @@ impl<B: Backend> Accounts<B> {
         account.reserve += usize::from(takes_reserve);
         let may_open = rules.admission == Admission::Open && account.dialing.may_open(now);
         if pooled < min_size && !is_full && may_open && self.full_cap(pool, false).is_none() {
-            self.open(pool, StartupProfile::Plain);
+            self.open(pool, Profile::default());
         }
         let unused = self.account(pool).spares.extract_if(.., |spare| now >= spare.used() + SPARE_LIFE);
         for spare in unused.collect::<Vec<_>>() {
@@ -547,7 +547,7 @@ impl<B: Backend> Accounts<B> {
 
 /// Connections.
 impl<B: Backend> Accounts<B> {
-    fn open(&mut self, pool: PoolId, profile: StartupProfile) {
+    fn open(&mut self, pool: PoolId, profile: Profile) {
         let entry = self.ledger.insert(pool, Stage::Dialing, Charge::Pool);
         let account = self.account(pool);
         account.dialing.begin(entry, profile.clone());
@@ -624,7 +624,7 @@ impl<B: Backend> Accounts<B> {
     fn serve_waiters(&mut self, pool: PoolId, lanes: &Lanes<B>, now: Moment) {
         let dialing = &self.pools[&pool].dialing;
         let mut promised = dialing.profiles();
-        promised.extend(lanes.is_lent(now).then_some(StartupProfile::Plain));
+        promised.extend(lanes.is_lent(now).then(Profile::default));
         let mut closing = self.ledger.pool_tally(pool)[Count::Closing];
         // Beyond those that can be opened for: one that is lent, the proxy's own, and the first that is left.
         let needs = lanes.match_up(dialing.most_at_once() + closing + 3, TURN);

@@ -7,8 +7,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::databases;
 use crate::auth::{AuthQuery, Credential, Role};
-use crate::backend::{QueryError, StartupProfile};
+use crate::backend::QueryError;
 use crate::pool::{CONSOLE, Loan, Pool, Pooler};
+use crate::session::StartupProfile;
 use crate::setup::Setup;
 use crate::wire::{Report, sqlstate};
 

@@ -25,11 +25,11 @@ use super::accept::Arrival;
 use super::relay::Relay;
 use super::{Proxy, Visitor, cancel, log_close, replication, send_fatal};
 use crate::auth::{Entry, Rights};
-use crate::backend::{Secrets, StartupProfile};
+use crate::backend::Secrets;
 use crate::clock::{AtomicMoment, Moment};
 use crate::net::{Connection, Socket};
 use crate::pool::{CONSOLE, Client, Database, Greeting, Lease, Loan, Plan, Registered};
-use crate::session::{Origin, Vars};
+use crate::session::{Origin, StartupProfile, Vars};
 use crate::setup::Setup;
 use crate::stats::Count;
 use crate::wire::reply::{self, Status};
@@ -124,8 +124,8 @@ fn no_such_database(name: &str) -> Report {
 }
 
 /// A role that the database forces on everyone says nothing about this client.
-fn needs_check(plan: &Plan, client: &Client, greeting: &Greeting) -> bool {
-    plan.pool.user.name == client.user.name || greeting.profile != StartupProfile::Plain
+fn heeds_refusal(plan: &Plan, client: &Client, profile: &StartupProfile) -> bool {
+    plan.pool.user.name == client.user.name || *profile != StartupProfile::Plain
 }
 
 async fn greet(plan: Arc<Plan>, client: Arc<Client>, requested: Vars) -> Result<(Destination, Arc<Greeting>), Report> {
@@ -134,13 +134,20 @@ async fn greet(plan: Arc<Plan>, client: Arc<Client>, requested: Vars) -> Result<
         let refusal =
             |error: Report| Report::fatal(&error.code, "login failed").with_hint(format!("The server said: {error}"));
         let lease = Loan::in_line(pool, StartupProfile::With(requested)).await.map_err(refusal)?.into_lease();
-        let origin = Origin::new(Vars::default(), lease.backend.link.parameters().clone());
+        let origin = Origin::reporting(lease.backend.link.state().parameters().clone());
         return Ok((Destination::Replication(lease), Greeting::new(origin, StartupProfile::Plain)));
     }
-    let greeting = pool.greetings.ask(pool, &requested).await?;
-    if needs_check(&plan, &client, &greeting) {
-        pool.logins.check(pool, &greeting.profile).await?;
+    // The first login of all opens a backend, which answers the check too.
+    if !pool.greetings.has_met_server() {
+        pool.greetings.ask(pool, &requested).await?;
     }
+    let profile = StartupProfile::of_login(&requested);
+    if let Err(refusal) = pool.logins.check(pool, &profile).await
+        && heeds_refusal(&plan, &client, &profile)
+    {
+        return Err(refusal);
+    }
+    let greeting = pool.greetings.ask(pool, &requested).await?;
     Ok((Destination::Relay(plan, greeting.clone()), greeting))
 }
 
@@ -164,7 +171,7 @@ impl Login<'_> {
             Entry::Console(rights) => self.enter_console(&user, rights, false)?,
             Entry::OwnersConsole => self.enter_console(&user, Rights::Act, true)?,
         };
-        client.set_parameters(greeting.origin.parameters.clone());
+        client.set_parameters(greeting.origin.parameters().clone());
         client.database.counters().add(Count::Logins, 1);
 
         let out = &mut self.out;
@@ -193,7 +200,7 @@ impl Login<'_> {
         Ok((
             self.register(database, user, limits)?,
             Destination::Console { is_owner },
-            Greeting::new(Origin::new(Vars::default(), parameters), StartupProfile::Plain),
+            Greeting::new(Origin::reporting(parameters), StartupProfile::Plain),
         ))
     }
 
@@ -220,10 +227,12 @@ impl Login<'_> {
         if plan.pool.user.name == user && (secrets.credential.is_some() || secrets.keys.is_some()) {
             plan.pool.learn(secrets);
         }
-        let greeting = plan.pool.greetings.known(&self.startup.settings).filter(|greeting| {
-            let is_admitted = || plan.pool.logins.known(&greeting.profile, Moment::now()) == Some(Ok(()));
-            client.replication.is_none() && (!needs_check(&plan, &client, greeting) || is_admitted())
-        });
+        // The answer first: a check that finds new defaults forgets the greetings before it is known.
+        let profile = StartupProfile::of_login(&self.startup.settings);
+        let is_admitted = (plan.pool.logins.known(&plan.pool, &profile, Moment::now()))
+            .is_some_and(|answer| answer.is_ok() || !heeds_refusal(&plan, &client, &profile));
+        let greeting =
+            plan.pool.greetings.known(&self.startup.settings).filter(|_| is_admitted && client.replication.is_none());
         let (destination, greeting) = match greeting {
             Some(greeting) => (Destination::Relay(plan, greeting.clone()), greeting),
             None => Box::pin(self.ask_server(plan, &client)).await?,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use super::aftermath::Aftermath;
 use super::checkout::{Checkout, LockCall, give_up, query_timeout};
 use super::ending::Ending;
 use super::frontend::{Frontend, Gone};
@@ -17,15 +18,13 @@ use crate::clock::Moment;
 use crate::net::{Input, Splicer};
 use crate::pool::accounts::PinWait;
 use crate::pool::{ClientState, Lease, Order, Permit};
-use crate::session::{self, Departure, Event, Failure, Link, PinGate, PinKind, Pins, Stop};
+use crate::session::{self, Departure, Event, Failure, Link, PinGate, PinKind, Pins, Signal, Stop};
 use crate::stats::Count;
 use crate::wire::reply::Status;
 use crate::wire::{Report, sqlstate};
 
 /// A client with this much to read gets nothing more run, even if it is in a pipeline.
 const MAX_BACKLOG: usize = 2 * READ_LEN;
-/// How long an INSERT keeps its backend in a database whose clients ask for `lastval`.
-const KEEP: Duration = Duration::from_millis(100);
 /// A backend counts as pinned once it has been in a lock call for this long. In a full pool, so does one
 /// that has been idle in a transaction after such a call.
 const BLOCKED: Duration = Duration::from_millis(50);
@@ -42,7 +41,7 @@ pub struct Attached {
     holding_since: Moment,
     /// The start of the lock that was last reported as held for long.
     warned_hold: Moment,
-    has_advanced_sequence: bool,
+    aftermath: Option<Box<Aftermath>>,
     is_running: bool,
     is_watched: bool,
     /// When it was last found to be idle with a lock, and was left in its pool.
@@ -79,6 +78,16 @@ fn killed_by(setting: &str) -> Ending {
     Ending::Killed(Report::fatal(sqlstate::ADMIN_SHUTDOWN, message))
 }
 
+fn deliver(signal: Signal, front: &Frontend) {
+    match front.pool().database.pooler.client_by_pid(signal.pid) {
+        Some(client) if signal.terminates => {
+            client.kill(Report::fatal(sqlstate::ADMIN_SHUTDOWN, "terminating connection due to administrator command"))
+        }
+        Some(client) => client.order(Order::Cancel(oneshot::channel().0)),
+        None => {}
+    }
+}
+
 impl Attached {
     pub fn new(
         front: &mut Frontend,
@@ -93,8 +102,7 @@ impl Attached {
         let check = lease.check_query(&front.plan().config, now).map(Box::from);
         let (session, cx) = front.session(None, now);
         cx.counters.add(Count::Assignments, 1);
-        lease.backend.link.attach(session, check);
-        lease.backend.link.set_pin_gate(gate);
+        lease.backend.link.attach(session, check, gate);
         Attached {
             lease,
             pin,
@@ -104,7 +112,7 @@ impl Attached {
             locking_since: Moment::NEVER,
             holding_since: now,
             warned_hold: Moment::NEVER,
-            has_advanced_sequence: false,
+            aftermath: None,
             is_running: false,
             is_watched: false,
             guard_checked: now,
@@ -238,8 +246,9 @@ impl Attached {
             counters.add(Count::QueryMicros, now.micros_since(front.client().requested.get()));
             front.note_idle(now);
         }
-        let is_over = link.is_between_transactions() && (link.is_used() || !front.can_go_on());
+        let is_over = link.is_between_transactions() && !(link.expects_request() && front.can_go_on());
         if is_over {
+            self.aftermath = None;
             self.leave_batch();
         }
         let is_settled = is_over && self.lease.is_quiet();
@@ -248,9 +257,7 @@ impl Attached {
             let (session, cx) = front.session(Some(server_database), now);
             let began = std::mem::replace(&mut self.transaction_since, Moment::NEVER);
             cx.counters.add(Count::TransactionMicros, now.micros_since(began));
-            if let Some(has_advanced) = session::settle(session, &mut backend.link, &cx, step.actions) {
-                self.has_advanced_sequence = has_advanced;
-            }
+            session::settle(session, &mut backend.link, &cx, step.actions);
             info.activity.statements.store(backend.link.statement_count() as u32, Ordering::Relaxed);
             front.publish();
         }
@@ -261,6 +268,13 @@ impl Attached {
         for event in step.actions.events.drain(..) {
             match event {
                 Event::CallEnded => self.call = None,
+                Event::Vacates(dbname) => {
+                    self.aftermath.get_or_insert_with(|| Aftermath::new(&self.lease)).vacate(&self.lease, &dbname)
+                }
+                Event::AltersDefaults => {
+                    self.aftermath.get_or_insert_with(|| Aftermath::new(&self.lease)).alter_defaults()
+                }
+                Event::Signal(signal) => deliver(signal, front),
                 event => Incidents::of(front, &self.lease).report(event),
             }
         }
@@ -299,8 +313,9 @@ impl Attached {
     /// For a backend that can go back.
     pub fn detach(self, front: &Frontend, now: Moment) -> Idle {
         front.client().set_state(ClientState::Idle);
+        let wanted_until = self.link().wanted_until();
         match self.lease.into_clean() {
-            Ok(clean) if self.has_advanced_sequence => return Idle::keeping(clean, now + KEEP),
+            Ok(clean) if now < wanted_until => return Idle::keeping(clean, wanted_until),
             Ok(clean) => front.release(clean, now),
             Err(dirty) => dirty.scrub(),
         }

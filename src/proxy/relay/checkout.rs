@@ -8,11 +8,10 @@ use super::attached::Attached;
 use super::ending::Ending;
 use super::frontend::Frontend;
 use super::{State, Step};
-use crate::backend::StartupProfile;
 use crate::clock::Moment;
 use crate::pool::accounts::{Need, PinWait, Ticket};
 use crate::pool::{Admission, Clean, ClientState, Permit, Turn};
-use crate::session::{Demand, PinKind, timeout_setting};
+use crate::session::{Demand, PinKind, Profile, StartupProfile};
 use crate::stats::Count;
 use crate::wire::{Report, sqlstate};
 
@@ -39,11 +38,9 @@ impl LockCall {
     }
 
     fn start_timeout(&mut self, front: &mut Frontend, since: Moment) {
-        let defaults = front.pool().greetings.defaults().unwrap_or_default();
-        let settings = front.session(None, since).0.settings();
-        let end = |name: &[u8], default| since.timeout(settings.get(name).and_then(timeout_setting).unwrap_or(default));
-        let (lock, statement) =
-            (end(b"lock_timeout", defaults.lock_timeout), end(b"statement_timeout", defaults.statement_timeout));
+        let (session, _) = front.session(None, since);
+        let [lock, statement] =
+            [&b"lock_timeout"[..], b"statement_timeout"].map(|name| since.timeout(session.timeout(name)));
         self.timeout = Some(match lock < statement {
             true => (lock, Report::error(sqlstate::LOCK_NOT_AVAILABLE, "canceling statement due to lock timeout")),
             false => {
@@ -151,8 +148,9 @@ impl Checkout {
         if backend.is_none() && self.call.as_ref().is_some_and(|call| !call.turn.may_go()) {
             return self.park(front, input, now);
         }
-        let is_fresh = self.wants_fresh_backend && *front.profile() == StartupProfile::Plain;
-        let profile = if is_fresh { &StartupProfile::Fresh } else { front.profile() };
+        let is_fresh = self.wants_fresh_backend && front.profile().startup == StartupProfile::Plain;
+        let fresh = is_fresh.then(|| Profile { startup: StartupProfile::Fresh, ..front.profile().clone() });
+        let profile = fresh.as_ref().unwrap_or(front.profile());
         let Some(clean) = backend.or_else(|| front.try_backend(profile, self.wants_last_backend)) else {
             let need = Need { since: self.since, profile: profile.clone(), is_internal: false };
             let ticket = front.pool().wait(need, front.client().clone());

@@ -9,12 +9,11 @@ use tokio::sync::oneshot;
 
 use super::Step;
 use super::ending::Ending;
-use crate::backend::StartupProfile;
 use crate::clock::Moment;
 use crate::config::{Limits, PoolMode, Settings};
 use crate::net::{Connection, Input};
 use crate::pool::{Admission, Clean, Client, Greeting, Plan, Pool, Registered, ServerDatabase, Wish};
-use crate::session::{self, Demand, Examined, Note, Session};
+use crate::session::{self, Demand, Examined, Note, Profile, Session};
 use crate::threads::Threads;
 use crate::wire::{Report, request};
 
@@ -44,7 +43,6 @@ pub struct Frontend {
     session: Session,
     plan: Arc<Plan>,
     client: Registered,
-    profile: StartupProfile,
     rare: Option<Box<Rare>>,
     idle_since: Moment,
     review_at: Moment,
@@ -57,7 +55,8 @@ pub struct Frontend {
 
 fn context<'a>(plan: &'a Plan, database: &'a ServerDatabase, now: Moment) -> session::Context<'a> {
     let (policy, registry, counters) = (&plan.config.policy, &plan.pool.registry, plan.pool.database.counters());
-    session::Context { now, policy, catalog: &database.catalog, registry, lock_names: &database.lock_names, counters }
+    let ServerDatabase { catalog, lock_names, .. } = database;
+    session::Context { now, policy, catalog, registry, lock_names, counters, directory: plan }
 }
 
 impl Frontend {
@@ -65,14 +64,13 @@ impl Frontend {
         Frontend {
             can_go_on: !connection.unread().is_empty(),
             connection,
-            session: Session::new(client.id, greeting.origin.clone()),
+            session: Session::new(client.id, client.pid(), greeting.origin.clone(), greeting.profile.clone()),
             plan,
-            profile: greeting.profile.clone(),
             rare: None,
             idle_since: client.connected,
             review_at: Moment::NEVER,
             client,
-            published: greeting.origin.parameters.identity(),
+            published: greeting.origin.parameters().identity(),
             is_plan_stale: false,
         }
     }
@@ -105,8 +103,8 @@ impl Frontend {
         self.plan.config.policy.mode != PoolMode::Session
     }
 
-    pub fn profile(&self) -> &StartupProfile {
-        &self.profile
+    pub fn profile(&self) -> &Profile {
+        self.session.profile()
     }
 
     /// What the state machine needs for a backend in `database`, or for the client alone.
@@ -118,7 +116,7 @@ impl Frontend {
         (&mut self.session, context(&self.plan, database.unwrap_or(&self.plan.config.server_database), now))
     }
 
-    pub fn try_backend(&self, profile: &StartupProfile, wants_own: bool) -> Option<Clean> {
+    pub fn try_backend(&self, profile: &Profile, wants_own: bool) -> Option<Clean> {
         let (settings, last_client) = (self.session.settings(), wants_own.then_some(self.client.id));
         self.pool().try_take(Wish { profile, settings, last_client, longest_idle: self.settings().server_round_robin })
     }

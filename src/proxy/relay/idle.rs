@@ -28,7 +28,9 @@ impl Idle {
     /// It has a request. Returns the backend that it kept, if that is the one that it needs.
     pub fn leave(&mut self, front: &mut Frontend, reads_sequence: bool, now: Moment) -> Option<Clean> {
         match self.kept.take() {
-            Some((clean, _)) if reads_sequence && clean.fault().is_none() => return Some(clean),
+            Some((clean, _)) if reads_sequence && clean.suits(front.profile()) && clean.fault().is_none() => {
+                return Some(clean);
+            }
             Some((clean, _)) => front.release(clean, now),
             None => {}
         }

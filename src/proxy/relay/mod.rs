@@ -2,6 +2,7 @@
 //!
 //! A short query costs two reads and two writes, and no allocation. Buffers belong to the thread.
 
+mod aftermath;
 mod alarm;
 mod attached;
 mod checkout;
@@ -250,7 +251,7 @@ impl Relay {
         }
         self.front.take_cancels();
         step.cx.waker().wake_by_ref();
-        self.refuse(Report::error(sqlstate::QUERY_CANCELED, "canceling statement due to user request"), step)
+        self.refuse(Report::cancelled(), step)
     }
 
     /// Ends the relay of a client that has left, unless work that it sent must finish first, as it would on the server.

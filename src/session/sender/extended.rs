@@ -2,11 +2,10 @@
 
 use super::Sender;
 use crate::session::PinKind;
-use crate::session::client::Judged;
-use crate::session::execution::{Bound, Execution};
+use crate::session::execution::Execution;
+use crate::session::link::{Audience, Bound, Kind, Purpose};
 use crate::session::message::Message;
-use crate::session::naming::Route;
-use crate::session::requests::{Audience, Kind, Purpose};
+use crate::session::prepared::{Found, Route};
 use crate::sql::Effects;
 use crate::stats::Count;
 use crate::wire::request::{self, BIND, Bind, DESCRIBE, PARSE, PORTAL, Parse, STATEMENT};
@@ -21,6 +20,12 @@ impl<'a> Sender<'a> {
         }
         let text = message.is_whole().then(|| parse.text()).transpose()?;
         let read = text.map(|text| (text, self.judge(text)));
+        // By its Bind, a discard would be part of its transaction.
+        if let Some((_, judged)) = read.as_ref().filter(|_| !self.server.link.flow.is_unsynced())
+            && let Some(route) = self.hide_leftovers(PARSE, judged)
+        {
+            return Ok(route);
+        }
         let binds_next = self.input.get(self.at + message.header.len) == Some(&BIND);
         Ok(self.naming().define(&parse, read, binds_next))
     }
@@ -28,29 +33,25 @@ impl<'a> Sender<'a> {
     #[inline]
     pub(super) fn bind(&mut self, message: Message<'a>) -> Result<Route, Report> {
         let bind = Bind::read(message.body)?;
-        let (mut judged, mut statement) = (None, None);
-        let route = self.naming().locate(bind.statement, |entry| {
-            let is_read =
-                Execution::is_notable(&entry.judged) || entry.judged.verdict.effects.contains(Effects::BEGINS);
-            statement = is_read.then(|| entry.statement.clone());
-            judged = Some(entry.judged.clone());
-        });
+        let found = match self.naming().find(bind.statement) {
+            Ok(found) => found,
+            Err(route) => return Ok(route),
+        };
+        if let Some(route) = self.admit(message, &found.judged, found.text()) {
+            return Ok(route);
+        }
+        let route = self.naming().reach(bind.statement, &found);
         if matches!(route, Route::Held | Route::Replaced) {
             return Ok(route);
         }
-        if let Some(route) = self.gate(judged.as_ref().and_then(|judged| PinKind::of(&judged.verdict)), BIND) {
+        self.server.link.transaction.take_portal(bind.portal);
+        if Execution::is_notable(&found.judged)
+            && let Err(route) = self.notable_bind(&bind, message.is_whole(), &found)
+        {
             return Ok(route);
         }
-        let judged = judged.unwrap_or_else(Judged::unseen);
-        self.server.link.bound.retain(|bound| *bound.portal != *bind.portal);
-        let text = statement.as_deref().map_or(&b""[..], |statement| statement.text());
-        if Execution::is_notable(&judged) && !self.notable_bind(&bind, message.is_whole(), text, &judged) {
-            return Ok(Route::Held);
-        }
-        Execution::guard_sequences(judged.verdict.effects, &mut self.server, self.cx);
         let link = &mut *self.server.link;
-        Execution::record(&judged, text, false, link);
-        link.last_bound = judged.verdict.effects;
+        Execution::record(&found.judged, found.text(), false, link);
         link.flow.push(Kind::Extended, Audience::Client, Purpose::None);
         if let Route::Renamed(name) = route {
             let parts = [bind.portal, b"\0", name.bytes(), b"\0", bind.arguments];
@@ -66,45 +67,35 @@ impl<'a> Sender<'a> {
         Ok(route)
     }
 
-    /// Says whether the Bind can go now.
+    /// `Err` says what has become of the Bind, if it cannot go now.
     #[cold]
-    fn notable_bind(&mut self, bind: &Bind<'_>, is_whole: bool, text: &[u8], judged: &Judged) -> bool {
-        if let Some(details) = judged.verdict.details.as_deref().filter(|details| !details.statements.is_empty()) {
-            if !self.server.link.flow.changes.is_empty() {
-                self.server.hold();
-                return false;
-            }
-            self.naming().lend_named(details);
-        }
+    fn notable_bind(&mut self, bind: &Bind<'_>, is_whole: bool, found: &Found) -> Result<(), Route> {
         let parameters = is_whole.then(|| bind.parameters());
-        let execution = Execution { judged, text, parameters: parameters.as_deref() };
-        let task = execution.begin(self.session, self.server.link, self.cx, self.events);
-        let restorations = execution.restorations(self.session);
-        let link = &mut *self.server.link;
-        if link.bound.len() >= Bound::MAX {
-            link.bound.clear();
-            link.doubt_about(Effects::PROBED);
-        }
-        link.bound.push(Bound { portal: bind.portal.into(), effects: judged.verdict.effects, task, restorations });
-        true
+        let execution = Execution { judged: &found.judged, text: found.text(), parameters: parameters.as_deref() };
+        let signal = self.permit_signal(BIND, &execution)?;
+        self.outdate_plans(BIND, &found.judged);
+        let mut task = execution.begin(self.session, self.server.link, self.cx, self.events);
+        task.signal = signal;
+        let (link, restorations) = (&mut *self.server.link, execution.restorations(self.session));
+        let bound = Bound { portal: bind.portal.into(), effects: found.judged.verdict.effects, task, restorations };
+        link.transaction.bind(bound, &mut link.residue);
+        Ok(())
     }
 
     #[inline]
     pub(super) fn execute(&mut self, message: Message<'a>) -> Result<Route, Report> {
         let link = &mut *self.server.link;
-        link.in_flight |= link.last_bound;
-        link.lone_begin.note_execute();
-        let portal = request::executed_portal(message.body)?;
-        let Some(index) = link.bound.iter().position(|bound| *bound.portal == *portal) else {
+        link.transaction.note_run();
+        let bound = link.transaction.take_portal(request::executed_portal(message.body)?);
+        link.flow.note_execute(bound.as_ref().map_or(Effects::empty(), |bound| bound.effects));
+        let Some(Bound { effects, task, restorations, .. }) = bound else {
             link.flow.push(Kind::Extended, Audience::Client, Purpose::None);
             return Ok(Route::AsItIs);
         };
-        let Bound { effects, task, restorations, .. } = link.bound.swap_remove(index);
-        link.in_flight |= effects;
         link.flow.push(Kind::Extended, Audience::Client, Purpose::Execution(task));
         self.server.out.forward(self.at, message.len());
         for restoration in &restorations {
-            self.server.assign(restoration);
+            self.server.assign(restoration, Audience::ClientOnError);
         }
         if effects.intersects(Effects::COPY | Effects::DEALLOCATES) {
             self.server.hold();
@@ -116,7 +107,10 @@ impl<'a> Sender<'a> {
     pub(super) fn describe_or_close(&mut self, message: Message<'a>) -> Result<Route, Report> {
         let route = match request::target(message.body)? {
             (PORTAL, _) => Route::AsItIs,
-            (_, name) if message.header.tag == DESCRIBE => self.naming().locate(name, |_| {}),
+            (_, name) if message.header.tag == DESCRIBE => match self.naming().find(name) {
+                Ok(found) => self.naming().reach(name, &found),
+                Err(route) => route,
+            },
             (_, name) => {
                 self.naming().close(name, Audience::Client);
                 Route::Replaced

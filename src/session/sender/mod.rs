@@ -1,18 +1,19 @@
 //! From a client to its backend.
 
+mod admission;
 mod extended;
 mod resets;
 mod simple;
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 
+use super::begin::Postponed;
 use super::client::Judged;
+use super::link::{Audience, Purpose};
 use super::message::{Message, Streamed};
-use super::naming::{Naming, Route};
 use super::outgoing::Outgoing;
-use super::requests::{Audience, Kind, Purpose};
-use super::settings::put_replay;
-use super::{Actions, Context, Event, Link, PinGate, PinKind, Session};
+use super::prepared::{Naming, Route};
+use super::{Actions, Context, Event, Link, PinKind, Session};
 use crate::sql::{Dialect, Effects};
 use crate::stats::Count;
 use crate::wire::request::*;
@@ -24,7 +25,7 @@ pub enum Stop {
     NeedsInput,
     /// The rest waits for the server.
     Held,
-    /// The rest starts with a statement that may pin, and the [`PinGate`] is closed.
+    /// The rest starts with a statement that may pin, and the [`PinGate`](super::PinGate) is closed.
     NeedsPermit(PinKind),
     Terminated,
 }
@@ -69,24 +70,22 @@ struct Sender<'a> {
 impl<'a> Sender<'a> {
     #[inline]
     fn run(&mut self) -> Result<Stop, Report> {
-        if !self.server.link.used || self.server.link.needs_replay {
-            self.introduce();
-        }
+        self.introduce();
         loop {
-            if self.server.link.streamed.is_some() && !self.stream() {
+            if self.server.link.flow.is_streaming() && !self.stream() {
                 return Ok(Stop::NeedsInput);
             }
             let flow = &self.server.link.flow;
-            let Some(message) = Message::read(&self.input[self.at..], self.cx.policy)? else {
+            let Some(message) = Message::read(&self.input[self.at..], self.session, self.cx.policy)? else {
                 return Ok(Stop::NeedsInput);
             };
-            if flow.held && !flow.copying_in {
+            if flow.is_held() {
                 return Ok(Stop::Held);
             }
             let route = match message.header.tag {
                 TERMINATE => return Ok(Stop::Terminated),
                 COPY_DATA | COPY_DONE | COPY_FAIL => self.unanswered(message)?,
-                tag if flow.skipping && tag != SYNC || flow.copying_in => self.unanswered(message)?,
+                tag if flow.is_skipping() && tag != SYNC || flow.is_copying_in() => self.unanswered(message)?,
                 _ if flow.is_full() => {
                     self.server.hold();
                     Route::Held
@@ -97,15 +96,15 @@ impl<'a> Sender<'a> {
                 return Ok(self.unpermitted.map_or(Stop::Held, Stop::NeedsPermit));
             }
             // The lexer reads a long Query from the start of its text.
-            let streamed = &mut self.server.link.streamed;
-            let len = if streamed.is_some() { HEADER_LEN } else { message.len() };
+            let flow = &mut self.server.link.flow;
+            let len = if flow.is_streaming() { HEADER_LEN } else { message.len() };
             if route == Route::AsItIs {
                 self.server.out.forward(self.at, len);
             }
             self.at += len;
-            if !message.is_whole() && streamed.is_none() {
+            if !message.is_whole() && !flow.is_streaming() {
                 let (left, is_wanted) = (message.header.len - len, route != Route::Replaced);
-                *streamed = Some(Box::new(Streamed { left, is_wanted, analysis: None }));
+                flow.set_streamed(Box::new(Streamed { left, is_wanted, analysis: None }));
             }
         }
     }
@@ -114,23 +113,24 @@ impl<'a> Sender<'a> {
     #[inline]
     fn introduce(&mut self) {
         let link = &mut *self.server.link;
-        if !std::mem::take(&mut link.needs_replay) {
-            if !link.is_busy() {
-                self.session.tell(&link.reported, self.to_client);
-                link.reported.share(&self.session.told);
-            }
-            return;
+        if link.visit.take_replay() {
+            self.replay();
+        } else if !link.is_used() && !link.is_busy() {
+            self.session.tell(link.state.parameters(), self.to_client);
+            link.state.share_parameters(&self.session.told);
         }
-        let check = link.check_query.take();
-        let resets = std::mem::take(&mut link.needs_reset);
-        link.hides_settings &= !resets;
-        let (from, to) = (link.settings.clone(), &self.session.settings);
-        if let Some(sql) = check {
+    }
+
+    #[cold]
+    fn replay(&mut self) {
+        if let Some(sql) = self.server.link.visit.take_check_query() {
             self.server.own_query(&sql, Purpose::Replay(None));
         }
-        if resets || from != *to {
+        let Outgoing { link, out } = &mut self.server;
+        if link.state.differs_from(self.session) {
             self.cx.counters.add(Count::SettingReplays, 1);
-            self.server.own_transaction(|out| put_replay(out, &from, to, resets), Purpose::Replay(None));
+            link.state.put_replay(out.buffer(), &self.session.settings, &self.session.profile.defined);
+            self.server.await_own(Purpose::Replay(None));
         }
     }
 
@@ -138,12 +138,10 @@ impl<'a> Sender<'a> {
     fn unanswered(&mut self, message: Message<'_>) -> Result<Route, Report> {
         let flow = &mut self.server.link.flow;
         match message.header.tag {
-            _ if !flow.copying_in => Ok(Route::Replaced),
+            _ if !flow.is_copying_in() => Ok(Route::Replaced),
             COPY_DATA => Ok(Route::AsItIs),
             COPY_DONE | COPY_FAIL => {
-                flow.copying_in = false;
-                // A Query may go on to another COPY. An Execute is answered only after the client's Sync.
-                flow.held = flow.requests.front().is_some_and(|request| request.kind == Kind::Simple);
+                flow.end_copy();
                 Ok(Route::AsItIs)
             }
             // The server ignores these too, unless it has just failed. Then nobody could say
@@ -156,30 +154,30 @@ impl<'a> Sender<'a> {
     #[inline]
     fn request(&mut self, message: Message<'a>) -> Result<Route, Report> {
         let link = &mut *self.server.link;
-        link.used = true;
+        link.visit.note_used();
         if let Some(postponed) = self.session.postponed.take() {
-            postponed.resume(&mut self.server);
+            let judged = Postponed::judged(self.cx);
+            self.hide_leftovers(QUERY, &judged);
+            postponed.resume(&judged, &mut self.server);
             return Ok(Route::Held);
         }
-        link.doubt.failed_probes = link.doubt.failed_probes.min(1);
-        if !link.cache.unwanted.is_empty() && !matches!(message.header.tag, SYNC | FLUSH) {
-            self.server.close_unwanted();
-        }
-        if !self.server.link.bound.is_empty() && !matches!(message.header.tag, EXECUTE | DESCRIBE | FLUSH) {
-            self.server.link.stop_counting_portals();
+        link.residue.note_request();
+        if !matches!(message.header.tag, EXECUTE | DESCRIBE | FLUSH) {
+            link.transaction.stop_counting_portals(&mut link.residue);
         }
         // After this mix, PostgreSQL 18 can report an idle session whose transaction is still open.
-        if self.server.link.flow.unsynced && matches!(message.header.tag, QUERY | FUNCTION_CALL) {
-            self.server.link.doubt_about(Effects::LOCKS);
+        if link.flow.is_unsynced() && matches!(message.header.tag, QUERY | FUNCTION_CALL) {
+            link.residue.doubt(Effects::LOCKS);
         }
-        let flow = &mut self.server.link.flow;
+        if link.cache.has_unwanted() && !matches!(message.header.tag, SYNC | FLUSH) {
+            self.server.close_unwanted();
+        }
         let kind = match message.header.tag {
             QUERY => return self.query(message),
             FUNCTION_CALL => return Ok(self.function_call(message)),
             FLUSH => return Ok(Route::AsItIs),
             SYNC => {
-                (flow.unsynced, flow.skipping, flow.segment) = (false, false, flow.segment.wrapping_add(1));
-                flow.push(Kind::Sync, Audience::Client, Purpose::None);
+                self.server.link.flow.push_sync(Audience::Client);
                 return Ok(Route::AsItIs);
             }
             kind => kind,
@@ -190,35 +188,8 @@ impl<'a> Sender<'a> {
             PARSE => self.parse(message)?,
             _ => self.describe_or_close(message)?,
         };
-        // A held message has not been sent, but the proxy's own may have been, in its segment.
-        let flow = &mut self.server.link.flow;
-        flow.unsynced |= route != Route::Held
-            || flow.requests.back().is_some_and(|request| request.audience == Audience::ClientOnError);
+        self.server.link.flow.note_extended(route != Route::Held);
         Ok(route)
-    }
-
-    /// What becomes of a message that may pin, unless it can go on. A client that is pinned takes no more room.
-    fn gate(&mut self, kind: Option<PinKind>, tag: u8) -> Option<Route> {
-        let (kind, link) = (kind?, &mut *self.server.link);
-        match std::mem::replace(&mut link.pin_gate, PinGate::Closed) {
-            PinGate::Closed if link.pins().is_empty() => {
-                let least = if link.lone_begin.can_be_put_off() { PinKind::Lock } else { PinKind::LateLock };
-                self.unpermitted = Some(kind.max(least));
-                Some(Route::Held)
-            }
-            PinGate::Refusing(error) => {
-                if tag == QUERY {
-                    self.server.refuse_query(error)
-                } else {
-                    self.server.refuse(error)
-                }
-                Some(Route::Replaced)
-            }
-            gate => {
-                link.pin_gate = gate;
-                None
-            }
-        }
     }
 
     #[inline]
@@ -228,9 +199,7 @@ impl<'a> Sender<'a> {
 
     fn dialect(&self) -> Dialect {
         // The server reports a change only with its next ReadyForQuery.
-        let link = &*self.server.link;
-        let is_in_doubt =
-            link.ran.intersects(Effects::DIALECT | Effects::LISTED_SETTINGS) && (link.is_busy() || link.flow.unsynced);
+        let is_in_doubt = self.server.link.has_unreported(Effects::DIALECT | Effects::LISTED_SETTINGS);
         if is_in_doubt { Dialect::UNKNOWN } else { self.session.dialect }
     }
 
@@ -241,7 +210,7 @@ impl<'a> Sender<'a> {
 
     /// Passes on more of a long message, and says whether that was the end of it.
     fn stream(&mut self) -> bool {
-        let Some(mut streamed) = self.server.link.streamed.take() else { return true };
+        let Some(mut streamed) = self.server.link.flow.take_streamed() else { return true };
         let rest = &self.input[self.at..];
         let chunk = rest.get(..streamed.left).unwrap_or(rest);
         let mut used = chunk.len();
@@ -249,7 +218,12 @@ impl<'a> Sender<'a> {
             let snapshot = self.cx.snapshot();
             used = analyzer.feed(chunk, chunk.len() == streamed.left, &snapshot.vocabulary);
             if used == streamed.left {
-                self.end_long_query(Judged { verdict: analyzer.finish(&snapshot.vocabulary), version: *version });
+                let judged = Judged { verdict: analyzer.finish(&snapshot.vocabulary), version: *version };
+                if !self.end_long_query(judged) {
+                    // Text that does not end fails, and none of it runs.
+                    self.server.out.buffer().put_bytes(b' ', used);
+                    streamed.is_wanted = false;
+                }
             }
         }
         if streamed.is_wanted {
@@ -257,7 +231,10 @@ impl<'a> Sender<'a> {
         }
         self.at += used;
         streamed.left -= used;
-        self.server.link.streamed = Some(streamed).filter(|streamed| streamed.left > 0);
-        self.server.link.streamed.is_none()
+        let is_over = streamed.left == 0;
+        if !is_over {
+            self.server.link.flow.set_streamed(streamed);
+        }
+        is_over
     }
 }

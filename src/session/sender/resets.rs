@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use crate::session::Vars;
-use crate::session::cache::ServerName;
+use crate::session::link::ServerName;
 use crate::session::outgoing::Outgoing;
 use crate::session::settings::restoration;
 use crate::session::task::{Edit, Task};

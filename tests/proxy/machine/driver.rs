@@ -29,7 +29,13 @@ struct Pool {
 impl Pool {
     fn context(&self) -> Context<'_> {
         let Pool { policy, catalog, registry, lock_names, counters } = self;
-        Context { now: Moment::now(), policy, catalog, registry, lock_names, counters }
+        Context { now: Moment::now(), policy, catalog, registry, lock_names, counters, directory: self }
+    }
+}
+
+impl Directory for Pool {
+    fn role_of(&self, _: u32) -> Option<Box<str>> {
+        None
     }
 }
 
@@ -49,14 +55,17 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(policy: Policy, catalog: Arc<Catalog>, parameters: impl Iterator<Item = (String, String)>) -> Driver {
-        let (mut link, budget) = (Link::new(b"postgres"), Arc::new(MemoryBudget::default()));
-        parameters.for_each(|(name, value)| link.note_parameter(name.as_bytes(), value.as_bytes()));
+        let (mut state, budget) =
+            (ServerState::new(b"postgres", &Profile::default()), Arc::new(MemoryBudget::default()));
+        parameters.for_each(|(name, value)| state.note_parameter(format!("{name}\0{value}\0").as_bytes()));
+        let origin =
+            Origin::new(state.baseline().clone(), Vars::default(), Vars::default(), state.parameters().clone());
         budget.set_limit(1 << 30);
         let (registry, (lock_names, counters)) = (Registry::new(budget), Default::default());
         Driver {
             pool: Pool { policy, catalog, registry, lock_names, counters },
-            session: Session::new(1, Arc::new(Origin::new(Default::default(), link.parameters().clone()))),
-            link,
+            session: Session::new(1, 1, Arc::new(origin), StartupProfile::Plain),
+            link: Link::new(state),
             is_attached: false,
             has_input: false,
             requests: Vec::new(),
@@ -94,7 +103,7 @@ impl Driver {
                 if !self.has_input {
                     break;
                 }
-                self.link.attach(&mut self.session, None);
+                self.link.attach(&mut self.session, None, PinGate::Open);
                 self.is_attached = true;
             }
             let sent = session::send(&mut self.session, &mut self.link, &cx, &self.requests, &mut self.out)
@@ -109,7 +118,7 @@ impl Driver {
     }
 
     fn settle(&mut self) {
-        if self.is_attached && self.link.is_between_transactions() && (self.link.is_used() || !self.has_input) {
+        if self.is_attached && self.link.is_between_transactions() && !(self.link.expects_request() && self.has_input) {
             session::settle(&mut self.session, &mut self.link, &self.pool.context(), &mut self.out);
             self.is_attached = !self.link.is_clean();
             self.was_called_clean |= !self.is_attached;

@@ -3,10 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use lockkeeper::backend::StartupProfile;
 use lockkeeper::clock::Moment;
 use lockkeeper::pool::accounts::{Backend as _, EntryId, Need, PinWait, Recipient, Shortage, Ticket};
-use lockkeeper::session::{PinKind, Vars};
+use lockkeeper::session::{PinKind, Profile, StartupProfile, Vars};
 use lockkeeper::wire::Report;
 
 use super::limits::{POOLS, database};
@@ -56,7 +55,7 @@ enum State {
 struct Client {
     pool: usize,
     worker: usize,
-    profile: StartupProfile,
+    profile: Profile,
     job: Job,
     state: State,
     since: Moment,
@@ -91,7 +90,7 @@ impl Crowd {
             Client {
                 pool: world.dice.below(pools),
                 worker: world.dice.below(2),
-                profile: role.unwrap_or_default(),
+                profile: role.unwrap_or_default().into(),
                 job: world.dice.pick(&[
                     Job::Ordinary,
                     Job::Ordinary,
@@ -200,7 +199,7 @@ impl Client {
                 State::AwaitingOwn(entry)
             }
             (State::Queued(mut ticket), Some(Ok(backend))) => {
-                assert!(backend.pool == self.pool && *backend.profile() == self.profile, "a backend of another kind");
+                assert!(backend.pool == self.pool && backend.suits(&self.profile), "a backend of another kind");
                 ticket.served();
                 self.check_out(Some(backend), world)
             }
@@ -271,7 +270,7 @@ impl Client {
 
     fn check_out(&mut self, backend: Option<Backend>, world: &mut World) -> State {
         let (id, lanes) = world.pools[self.pool].clone();
-        let suits = |idle: &Backend| *idle.profile() == self.profile && idle.fault().is_none();
+        let suits = |idle: &Backend| idle.suits(&self.profile) && idle.fault().is_none();
         let Some(backend) = backend.or_else(|| lanes.take(self.worker, |idle| idle.iter().rposition(suits))) else {
             let need = Need { since: self.since, profile: self.profile.clone(), is_internal: false };
             let ticket = lanes.wait(self.worker, need, self.mail.clone());

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use lockkeeper::backend::{ConnectError, StartupProfile};
+use lockkeeper::backend::ConnectError;
 use lockkeeper::clock::Moment;
 use lockkeeper::pool::Admission;
 use lockkeeper::pool::accounts::{
     self, Accounts, Action, CapId, Count, EntryId, Lanes, Limit, PoolId, PoolRules, Tally,
 };
+use lockkeeper::session::Profile;
 use lockkeeper::wire::Report;
 use rig::Dice;
 
@@ -21,7 +22,7 @@ const TICK: Duration = Duration::from_millis(100);
 pub struct Backend {
     pub pool: usize,
     pub entry: EntryId,
-    profile: StartupProfile,
+    profile: Profile,
     used: Moment,
     is_dead: Arc<AtomicBool>,
 }
@@ -33,8 +34,8 @@ impl accounts::Backend for Backend {
         self.entry
     }
 
-    fn profile(&self) -> &StartupProfile {
-        &self.profile
+    fn suits(&self, profile: &Profile) -> bool {
+        self.profile == *profile
     }
 
     fn used(&self) -> Moment {
@@ -48,7 +49,7 @@ impl accounts::Backend for Backend {
 
 #[derive(PartialEq)]
 enum Life {
-    Opening(Moment, StartupProfile),
+    Opening(Moment, Profile),
     Open,
     Own,
     Closing(Moment),
@@ -221,7 +222,7 @@ impl World {
         self.accounts.note_reading(&self.caps[4], limit, self.on_server());
     }
 
-    fn finish_opening(&mut self, entry: EntryId, profile: StartupProfile) {
+    fn finish_opening(&mut self, entry: EntryId, profile: Profile) {
         let refusal = |code| Some(ConnectError::Refused(Report::fatal(code, "refused")));
         let failure = if self.is_down {
             Some(ConnectError::Unreachable("down".into()))

@@ -56,7 +56,8 @@ impl Rig {
         }
     }
 
-    /// Whether a stranger can get this backend. Spare ones may suit better, so each stranger pins its own.
+    /// Whether a stranger can get this backend, or its place if it knows a custom setting that the stranger does not.
+    /// Spare ones may suit better, so each stranger pins its own.
     pub fn can_be_taken(&self, pid: u32) -> bool {
         let mut strangers = Vec::new();
         let taken = (0..self.db.backends().len().min(MOST_BACKENDS_SEARCHED)).any(|_| {
@@ -68,7 +69,7 @@ impl Rig {
         for stranger in &mut strangers {
             stranger.run("select pg_advisory_unlock_all()");
         }
-        taken
+        taken || !self.db.backends().contains(&pid)
     }
 
     /// The client is pinned, and its backend holds exactly these keys.

@@ -42,7 +42,7 @@ impl Route {
         let merit = |pool: &&Arc<Pool>| {
             let backends = pool.backends();
             let is_idle = backends.iter().filter(|info| self.has(info)).map(|m| m.state() == BackendState::Idle).max();
-            (is_idle, pool.outage().is_none(), pool.greetings.defaults().is_some())
+            (is_idle, pool.outage().is_none(), pool.greetings.has_met_server())
         };
         self.pools.iter().max_by_key(merit).cloned()
     }

@@ -11,10 +11,19 @@ use crate::wire::request::{self, CLOSE, Format, STATEMENT, SYNC};
 const READ_COMMITTED: &str = "SET transaction_isolation = 'read committed'";
 const OID_LEN: usize = 4;
 
+/// What a setting must be like for an assignment to be made.
+#[derive(Debug, Clone, Copy)]
+pub enum Condition {
+    Any,
+    Undefined,
+    Empty,
+    NotSet,
+}
+
 #[derive(Debug)]
 pub struct Assignments {
     /// Each name, with its value's place in `values`. `None` resets.
-    names: Vec<(String, Option<usize>)>,
+    names: Vec<(String, Option<usize>, Condition)>,
     /// In the server's encoding. They go as `bytea`, which the client's encoding does not touch.
     values: Vec<Box<[u8]>>,
     is_local: bool,
@@ -23,12 +32,16 @@ pub struct Assignments {
 impl Assignments {
     /// They are made in order. A value of `None` resets.
     pub fn new<'a>(pairs: impl IntoIterator<Item = (&'a [u8], Option<&'a [u8]>)>, is_local: bool) -> Assignments {
-        let (mut names, mut values) = (Vec::new(), Vec::new());
+        let mut assignments = Assignments { names: vec![], values: vec![], is_local };
         for (name, value) in pairs {
-            names.push((quote(name), value.map(|_| values.len())));
-            values.extend(value.map(Box::from));
+            assignments.push(name, value, Condition::Any);
         }
-        Assignments { names, values, is_local }
+        assignments
+    }
+
+    pub fn push(&mut self, name: &[u8], value: Option<&[u8]>, condition: Condition) {
+        self.names.push((quote(name), value.map(|_| self.values.len()), condition));
+        self.values.extend(value.map(Box::from));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -45,10 +58,21 @@ impl Assignments {
     }
 
     fn select(&self, bytes_of: impl Fn(usize) -> String) -> String {
-        let call = |(name, index): &(String, Option<usize>)| {
+        let call = |(name, index, condition): &(String, Option<usize>, Condition)| {
             let value = index.map_or("NULL".into(), |index| text_of(&bytes_of(index)));
             // The value is not returned, since the client's encoding may be unable to spell it.
-            format!("pg_catalog.set_config({name}, {value}, {}) IS NULL", self.is_local)
+            let call = format!("pg_catalog.set_config({name}, {value}, {}) IS NULL", self.is_local);
+            let test = match condition {
+                Condition::Any => return call,
+                Condition::Undefined => format!("pg_catalog.current_setting({name}, true) IS NULL"),
+                Condition::Empty => format!("pg_catalog.current_setting({name}, true) OPERATOR(pg_catalog.=) ''"),
+                Condition::NotSet => format!(
+                    "NOT EXISTS (SELECT FROM pg_catalog.pg_show_all_settings() listed \
+                     WHERE pg_catalog.lower(listed.name COLLATE pg_catalog.\"C\") OPERATOR(pg_catalog.=) {name} \
+                     AND source OPERATOR(pg_catalog.=) 'session')"
+                ),
+            };
+            format!("CASE WHEN {test} THEN {call} END")
         };
         format!("SELECT {}", self.names.iter().map(call).collect::<Vec<_>>().join(", "))
     }

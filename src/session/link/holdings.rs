@@ -26,7 +26,7 @@ pub struct NameInUse {
 
 impl LockNames {
     /// Also gives the name that was there first, if it is another.
-    pub(super) fn claim(self: &Arc<Self>, key: Key, name: &Arc<[u8]>) -> (NameInUse, Option<Arc<[u8]>>) {
+    pub(in crate::session) fn claim(self: &Arc<Self>, key: Key, name: &Arc<[u8]>) -> (NameInUse, Option<Arc<[u8]>>) {
         let mut entry = self.0.entry(key).or_insert_with(|| (name.clone(), 0));
         entry.1 += 1;
         (NameInUse { names: self.clone(), key }, (entry.0 != *name).then(|| entry.0.clone()))
@@ -60,7 +60,7 @@ pub struct Note {
     pub query: Arc<[u8]>,
     /// It is known to be a session lock, and held.
     pub confirmed: bool,
-    pub(super) name_in_use: Option<Arc<NameInUse>>,
+    pub(in crate::session) name_in_use: Option<Arc<NameInUse>>,
     id: u64,
 }
 
@@ -120,7 +120,7 @@ impl Holdings {
         move |key, mode, granted| keyed.get(&(key, mode)).copied().or(if granted { held.or(latest) } else { latest })
     }
 
-    pub(super) fn add(&mut self, note: Note) -> u64 {
+    pub(in crate::session) fn add(&mut self, note: Note) -> u64 {
         self.last_id += 1;
         if self.notes.len() < MAX_NOTES {
             self.unconfirmed += 1;
@@ -130,7 +130,7 @@ impl Holdings {
     }
 
     /// The call that `id` stands for took its lock, or did not.
-    pub(super) fn conclude(&mut self, id: u64, taken: bool) {
+    pub(in crate::session) fn conclude(&mut self, id: u64, taken: bool) {
         let Some(index) = self.notes.iter().rposition(|note| note.id == id && !note.confirmed) else { return };
         self.unconfirmed -= 1;
         match self.notes.get_mut(index) {
@@ -139,7 +139,7 @@ impl Holdings {
         }
     }
 
-    pub(super) fn release(&mut self, call: &Call) {
+    pub(in crate::session) fn release(&mut self, call: &Call) {
         let is_candidate = |note: &Note| note.confirmed && note.mode == call.function.mode;
         let exact =
             self.notes.iter().rposition(|note| is_candidate(note) && note.key.is_some() && note.key == call.key);
@@ -149,19 +149,19 @@ impl Holdings {
         exact.or_else(guess).map(|index| self.notes.remove(index));
     }
 
-    pub(super) fn release_all(&mut self) {
+    pub(in crate::session) fn release_all(&mut self) {
         self.notes.retain(|note| !note.confirmed);
     }
 
     /// The transaction is over, and every session lock that it left has been confirmed.
-    pub(super) fn drop_unconfirmed(&mut self) {
+    pub(in crate::session) fn drop_unconfirmed(&mut self) {
         if std::mem::take(&mut self.unconfirmed) > 0 {
             self.notes.retain(|note| note.confirmed);
         }
     }
 
     /// `locks` are all that the server says the backend holds.
-    pub(super) fn reconcile(&mut self, locks: &[(Key, Mode)], now: Moment) {
+    pub(in crate::session) fn reconcile(&mut self, locks: &[(Key, Mode)], now: Moment) {
         let mut candidates = std::mem::take(self);
         candidates.notes.retain(|note| note.level != Some(Level::Transaction));
         let (index, unknown) = (candidates.index(), Note::new(None, Arc::default(), now));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::statement::Statement;
+use crate::session::prepared::{Entry, Stamp, Statement, StatementId};
 
 /// Clients cannot use statement names that start so.
 pub const PREFIX: &str = "lockkeeper_";
@@ -42,25 +42,22 @@ impl ServerName {
 #[derive(Debug)]
 struct Cached {
     name: ServerName,
+    /// This keeps it in the registry.
     statement: Arc<Statement>,
+    sent: Stamp,
     used: u64,
 }
 
 #[derive(Debug, Default)]
 pub struct Cache {
-    /// Keyed by the statement's address, which is unique while the entry holds it.
-    named: HashMap<usize, Cached>,
+    named: HashMap<StatementId, Cached>,
     /// `None` if the backend's unnamed statement, should it have one, may be anyone's.
-    pub unnamed: Option<Arc<Statement>>,
+    unnamed: Option<StatementId>,
     /// Names to close before the backend runs anything else.
-    pub unwanted: Vec<Box<[u8]>>,
+    unwanted: Vec<Box<[u8]>>,
     bytes: usize,
     names_made: u64,
     uses: u64,
-}
-
-fn address(statement: &Arc<Statement>) -> usize {
-    Arc::as_ptr(statement).addr()
 }
 
 impl Cache {
@@ -74,40 +71,62 @@ impl Cache {
     }
 
     #[inline]
-    pub fn name_of(&mut self, statement: &Arc<Statement>) -> Option<ServerName> {
+    pub fn unnamed(&self) -> Option<StatementId> {
+        self.unnamed
+    }
+
+    #[inline]
+    pub fn set_unnamed(&mut self, id: Option<StatementId>) {
+        self.unnamed = id;
+    }
+
+    pub fn close_later(&mut self, name: &[u8]) {
+        self.unwanted.push(name.into());
+    }
+
+    #[inline]
+    pub fn has_unwanted(&self) -> bool {
+        !self.unwanted.is_empty()
+    }
+
+    pub fn take_unwanted(&mut self) -> Vec<Box<[u8]>> {
+        std::mem::take(&mut self.unwanted)
+    }
+
+    /// The copy that can serve this entry.
+    #[inline]
+    pub fn name_of(&mut self, entry: &Entry) -> Option<ServerName> {
+        let cached = self.named.get_mut(&entry.statement().id())?;
         self.uses += 1;
-        let cached = self.named.get_mut(&address(statement))?;
         cached.used = self.uses;
-        Some(cached.name)
+        (cached.sent >= entry.parsed() || cached.statement.is_private()).then_some(cached.name)
     }
 
     /// The statement whose name stands in `text`.
-    pub fn find_in(&self, text: &[u8]) -> Option<(ServerName, &Arc<Statement>)> {
+    pub fn find_in(&self, text: &[u8]) -> Option<(ServerName, StatementId)> {
         let cached = self.named.values().find(|cached| memchr::memmem::find(text, cached.name.bytes()).is_some())?;
-        Some((cached.name, &cached.statement))
+        Some((cached.name, cached.statement.id()))
     }
 
-    /// An older copy wins, since it may have a plan, and then this returns false. The least recently used make room.
-    pub fn insert(&mut self, statement: Arc<Statement>, name: ServerName, max_count: usize) -> bool {
-        if self.name_of(&statement).is_some() {
-            self.unwanted.push(name.bytes().into());
-            return false;
-        }
+    /// It replaces any older copy, and then this returns false. The least recently used make room.
+    pub fn insert(&mut self, statement: Arc<Statement>, name: ServerName, sent: Stamp, max_count: usize) -> bool {
+        let is_new = !self.evict(statement.id());
         while (self.named.len() >= max_count || self.bytes > MAX_BYTES)
             && let Some(oldest) = self.named.values().min_by_key(|cached| cached.used)
-            && let Some(evicted) = self.remove(&oldest.statement.clone())
         {
-            self.unwanted.push(evicted.bytes().into());
+            self.evict(oldest.statement.id());
         }
         self.bytes += statement.cost();
-        self.named.insert(address(&statement), Cached { name, statement, used: self.uses });
-        true
+        self.uses += 1;
+        self.named.insert(statement.id(), Cached { name, statement, sent, used: self.uses });
+        is_new
     }
 
-    fn remove(&mut self, statement: &Arc<Statement>) -> Option<ServerName> {
-        let cached = self.named.remove(&address(statement))?;
-        self.bytes -= statement.cost();
-        Some(cached.name)
+    fn evict(&mut self, id: StatementId) -> bool {
+        let Some(cached) = self.named.remove(&id) else { return false };
+        self.bytes -= cached.statement.cost();
+        self.close_later(cached.name.bytes());
+        true
     }
 
     /// The server has dropped them all.

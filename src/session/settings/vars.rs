@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::sql::Dialect;
+
 /// One shared string of `name\0value\0`, in order of name. Thousands of clients hold the same few
 /// sets, and comparing two is usually comparing two pointers.
 #[derive(Debug, Clone, Default, Eq)]
@@ -72,6 +74,17 @@ impl Vars {
 
     pub fn with(&self, name: &[u8], value: &[u8]) -> Vars {
         self.iter().chain([(name, value)]).collect()
+    }
+
+    /// The values in `other` win.
+    pub fn overlay(&self, other: &Vars) -> Vars {
+        self.iter().chain(other.iter()).collect()
+    }
+
+    /// For reported parameters.
+    pub fn dialect(&self) -> Dialect {
+        let get = |name: &str| self.get(name.as_bytes()).unwrap_or_default();
+        Dialect::new(get("standard_conforming_strings"), get("client_encoding"), get("server_encoding"))
     }
 
     pub fn filter(&self, keep: impl Fn(&[u8]) -> bool) -> Vars {

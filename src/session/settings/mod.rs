@@ -1,11 +1,23 @@
-//! What gives a backend a client's settings.
+//! A client's settings, and what gives them to a backend.
+
+mod assignments;
+mod baseline;
+mod doubt;
+mod names;
+mod vars;
 
 use std::time::Duration;
 
 use bytes::BytesMut;
 
-use super::Vars;
-use super::assignments::Assignments;
+pub use assignments::Assignments;
+pub use baseline::Baseline;
+pub use doubt::SettingsDoubt;
+pub use names::Names;
+pub use vars::Vars;
+
+use self::assignments::Condition;
+use crate::sql::{Effects, UNKNOWN_SETTING, is_custom};
 
 pub const ROLE: &[u8] = b"role";
 pub const AUTHORIZATION: &[u8] = b"session_authorization";
@@ -20,6 +32,16 @@ pub fn is_identity(name: &[u8]) -> bool {
     name == ROLE || name == AUTHORIZATION
 }
 
+/// Whether the server would take this as the name of a custom setting.
+pub fn is_valid_custom(name: &[u8]) -> bool {
+    let is_identifier = |part: &[u8]| {
+        let is_letter = |byte: &u8| byte.is_ascii_alphabetic() || matches!(byte, b'_' | 0x80..);
+        part.first().is_some_and(is_letter)
+            && part.iter().all(|byte| is_letter(byte) || matches!(byte, b'0'..=b'9' | b'$'))
+    };
+    is_custom(name) && name.split(|&byte| byte == b'.').all(is_identifier)
+}
+
 /// What gives the start-up values back after a reset of `name`, or of all settings.
 pub fn restoration(origin: &Vars, name: Option<&[u8]>, local: bool) -> Option<Assignments> {
     let was_reset = |candidate: &[u8]| name.map_or(!is_identity(candidate), |name| name == candidate);
@@ -27,8 +49,28 @@ pub fn restoration(origin: &Vars, name: Option<&[u8]>, local: bool) -> Option<As
     Some(Assignments::new(pairs, local)).filter(|assignments| !assignments.is_empty())
 }
 
-/// Writes one transaction that takes a backend from one set of settings to another.
-pub fn put_replay(out: &mut BytesMut, from: &Vars, to: &Vars, resets_all: bool) {
+/// The same after code that may have reset these, or may have set them.
+pub fn cautious_restoration(origin: &Vars, effects: Effects, names: &[Box<[u8]>]) -> Option<Assignments> {
+    let may_be_reset = |name: &[u8]| {
+        let is_named = effects.contains(Effects::RESETS) && names.iter().any(|named| **named == *name);
+        !is_identity(name) && (is_named || effects.contains(Effects::RESETS_ALL))
+    };
+    let mut assignments = Assignments::new([], false);
+    for (name, value) in origin.iter().filter(|(name, _)| may_be_reset(name)) {
+        assignments.push(name, Some(value), if is_custom(name) { Condition::Empty } else { Condition::NotSet });
+    }
+    Some(assignments).filter(|assignments| !assignments.is_empty())
+}
+
+/// Writes one transaction that takes a backend from one set of settings to another, and makes the
+/// `undefined` ones read as empty.
+pub fn put_replay<'a>(
+    out: &mut BytesMut,
+    from: &Vars,
+    to: &Vars,
+    undefined: impl Iterator<Item = &'a [u8]>,
+    resets_all: bool,
+) {
     let nothing = Vars::default();
     let kept = if resets_all { &nothing } else { from };
     let removed = kept.iter().filter(|(name, _)| to.get(name).is_none()).map(|(name, _)| (name, None));
@@ -39,12 +81,14 @@ pub fn put_replay(out: &mut BytesMut, from: &Vars, to: &Vars, resets_all: bool) 
     pairs.extend(removed.chain(changed).filter(|&(name, _)| !is_identity(name) && name != STATEMENT_TIMEOUT));
     // The timeout is lifted meanwhile. SET LOCAL would draw a warning, since this is no transaction block.
     pairs.push((STATEMENT_TIMEOUT, to.get(STATEMENT_TIMEOUT)));
-    match to.get(AUTHORIZATION) {
-        Some(user) => pairs.extend([(AUTHORIZATION, Some(user)), (ROLE, to.get(ROLE).or(Some(b"none")))]),
-        None => pairs.push((ROLE, to.get(ROLE))),
-    }
+    pairs.extend(to.get(AUTHORIZATION).map(|user| (AUTHORIZATION, Some(user))));
+    pairs.push((ROLE, to.get(ROLE)));
     let statements = ["SET statement_timeout = 0"].into_iter().chain(resets_all.then_some("RESET ALL"));
-    Assignments::new(pairs, false).put_transaction(out, statements);
+    let mut assignments = Assignments::new(pairs, false);
+    for name in undefined.filter(|name| *name != UNKNOWN_SETTING) {
+        assignments.push(name, None, Condition::Undefined);
+    }
+    assignments.put_transaction(out, statements);
 }
 
 /// Reads a value such as `200ms` or `1min`. A bare number is milliseconds.

@@ -1,0 +1,247 @@
+//! What a client has left on its backend, and what it may have left since the server was last asked.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::locks::LockState;
+use super::{Holdings, Note};
+use crate::clock::Moment;
+use crate::session::probe::Findings;
+use crate::session::settings::SettingsDoubt;
+use crate::sql::{Action, Effects};
+
+/// A cancel or a timeout of the client's can hit a probe, so one failure proves little.
+const PROBE_ATTEMPTS: u8 = 2;
+
+const PINNED_OBJECTS: [(Effects, Pins); 4] = [
+    (Effects::LISTEN, Pins::LISTEN),
+    (Effects::TEMP, Pins::TEMP),
+    (Effects::CURSOR, Pins::CURSOR),
+    (Effects::PREPARED, Pins::PREPARED),
+];
+
+bitflags::bitflags! {
+    /// Why a client keeps its backend between transactions.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+    pub struct Pins: u8 {
+        const LOCK = 1;
+        const LISTEN = 1 << 1;
+        const TEMP = 1 << 2;
+        const CURSOR = 1 << 3;
+        const PREPARED = 1 << 4;
+        /// An unnamed statement that was too long to carry.
+        const STATEMENT = 1 << 5;
+        /// State that can be neither read back nor undone, such as a random seed.
+        const PERMANENT = 1 << 6;
+        /// A probe failed.
+        const UNVERIFIED = 1 << 7;
+    }
+}
+
+impl Pins {
+    pub fn names(self) -> impl Iterator<Item = String> {
+        self.iter_names().map(|(name, _)| name.to_ascii_lowercase())
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Residue {
+    locks: LockState,
+    /// But for `LOCK`, which `locks` decides.
+    pins: Pins,
+    /// But for `LOCKS`.
+    doubts: Effects,
+    settings: SettingsDoubt,
+    failed_probes: u8,
+    /// Counts the statements that have put the locks in doubt since the backend last settled.
+    lock_doubts: u32,
+    holdings: Arc<Mutex<Holdings>>,
+    has_notes: bool,
+    /// Names that the client may have given to SQL `PREPARE`.
+    sql_names: Vec<Box<[u8]>>,
+}
+
+impl Residue {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.doubts.is_empty() && self.locks == LockState::Clean && self.pins.is_empty()
+    }
+
+    #[inline]
+    pub fn pins(&self) -> Pins {
+        if self.locks.holds() { self.pins | Pins::LOCK } else { self.pins }
+    }
+
+    #[inline]
+    pub fn set_unnamed_statement(&mut self, stays_here: bool) {
+        self.pins.set(Pins::STATEMENT, stays_here);
+    }
+
+    /// For a statement that is about to run, or one that has run and did more than it said.
+    pub fn doubt(&mut self, effects: Effects) {
+        if effects.contains(Effects::LOCKS) {
+            self.locks = self.locks.doubted();
+            self.lock_doubts = self.lock_doubts.saturating_add(1);
+        }
+        if effects.contains(Effects::PERMANENT) {
+            self.pins |= Pins::PERMANENT;
+        }
+        if effects.intersects(Effects::SETTINGS) {
+            self.settings.note_change(effects);
+        }
+        self.doubts |= effects & (Effects::SETTINGS | Effects::OBJECTS | Effects::RELEASES | Effects::HIDDEN_SETTINGS);
+    }
+
+    #[inline]
+    pub fn doubts(&self, any: Effects) -> bool {
+        self.doubts.intersects(any) || any.contains(Effects::LOCKS) && self.locks.is_unknown()
+    }
+
+    pub fn settings_doubt(&mut self) -> &mut SettingsDoubt {
+        &mut self.settings
+    }
+
+    /// The settings are known without a probe.
+    pub fn note_settings_known(&mut self) {
+        self.doubts -= Effects::SETTINGS | Effects::HIDDEN_SETTINGS;
+        self.settings.settle(self.pins.contains(Pins::PREPARED));
+    }
+
+    /// The client goes on, so one more probe is worth a try.
+    #[inline]
+    pub fn note_request(&mut self) {
+        self.failed_probes = self.failed_probes.min(PROBE_ATTEMPTS - 1);
+    }
+
+    pub fn note_sql_prepare(&mut self, name: &[u8]) {
+        if !self.may_have_prepared(name) {
+            self.sql_names.push(name.into());
+        }
+    }
+
+    pub fn may_have_prepared(&self, name: &[u8]) -> bool {
+        self.sql_names.iter().any(|own| **own == *name)
+    }
+
+    /// All that `DISCARD ALL` drops is gone.
+    pub fn note_discarded(&mut self) {
+        self.release_all();
+        self.pins &= Pins::PERMANENT;
+        self.doubts = Effects::empty();
+        self.settings = SettingsDoubt::default();
+        self.failed_probes = 0;
+        self.sql_names.clear();
+    }
+
+    pub(super) fn note_scrubbed(&mut self) {
+        self.note_discarded();
+        self.lock_doubts = 0;
+        *self.holdings.lock() = Holdings::default();
+    }
+}
+
+/// Locks.
+impl Residue {
+    #[inline]
+    pub fn may_hold_locks(&self) -> bool {
+        self.locks != LockState::Clean
+    }
+
+    pub fn lock_doubts(&self) -> u32 {
+        self.lock_doubts
+    }
+
+    pub fn holdings(&self) -> &Arc<Mutex<Holdings>> {
+        &self.holdings
+    }
+
+    pub fn add_note(&mut self, note: Note) -> u64 {
+        self.has_notes = true;
+        self.holdings.lock().add(note)
+    }
+
+    /// After a call that did what its name says.
+    pub fn count(&mut self, action: Action) {
+        self.locks = self.locks.after(action);
+    }
+
+    pub fn release_all(&mut self) {
+        self.locks = LockState::Clean;
+        self.holdings.lock().release_all();
+    }
+
+    /// Between transactions.
+    #[inline]
+    pub fn settle_notes(&mut self) {
+        self.lock_doubts = 0;
+        if self.has_notes && !self.locks.is_unknown() {
+            self.has_notes = false;
+            self.holdings.lock().drop_unconfirmed();
+        }
+    }
+}
+
+/// Probes.
+impl Residue {
+    /// What a probe must ask about now, which may be nothing. In session mode only locks matter.
+    pub fn question(&mut self, shares_backends: bool) -> Effects {
+        // A probe would destroy the unnamed statement, and this one cannot be prepared again.
+        if self.pins.contains(Pins::STATEMENT) || self.failed_probes >= PROBE_ATTEMPTS {
+            return Effects::empty();
+        }
+        if self.doubts.contains(Effects::RELEASES) {
+            // Until they are gone, these can reach anything by routes that the catalog does not show.
+            if self.pins.intersects(Pins::TEMP | Pins::PREPARED | Pins::CURSOR) {
+                self.doubt(Effects::OPAQUE);
+            }
+            if self.pins.contains(Pins::LISTEN) {
+                self.doubt(Effects::LISTEN);
+            }
+        }
+        self.doubts &= if shares_backends { Effects::PROBED | Effects::HIDDEN_SETTINGS } else { Effects::empty() };
+        let locks = if self.locks.is_unknown() { Effects::LOCKS } else { Effects::empty() };
+        let asked = self.doubts & Effects::PROBED | locks;
+        if asked.is_empty() {
+            self.note_verified();
+        }
+        asked
+    }
+
+    /// Takes what a probe found, but for the settings.
+    pub fn note_objects(&mut self, findings: &Findings, now: Moment) {
+        let (asked, Some(objects)) = (findings.question.effects, findings.objects) else { return };
+        if asked.contains(Effects::LOCKS) {
+            self.locks = if findings.locks.is_empty() { LockState::Clean } else { LockState::Held };
+            self.holdings.lock().reconcile(&findings.locks, now);
+        }
+        for (_, pin) in PINNED_OBJECTS.into_iter().filter(|(effect, _)| asked.contains(*effect)) {
+            self.pins.set(pin, objects.contains(pin));
+        }
+        if asked.contains(Effects::PREPARED) && !objects.contains(Pins::PREPARED) {
+            self.sql_names.clear();
+        }
+        self.doubts -= Effects::OBJECTS;
+    }
+
+    /// Says whether this is the failure that pins.
+    pub fn note_failed_probe(&mut self) -> bool {
+        self.failed_probes += 1;
+        // A name that the client failed to set may be one that it cannot read or reset.
+        if self.doubts.intersects(Effects::SETTINGS) {
+            self.doubts |= Effects::LISTED_SETTINGS;
+        }
+        let pins = self.failed_probes >= PROBE_ATTEMPTS && !self.pins.contains(Pins::UNVERIFIED);
+        if pins {
+            self.pins |= Pins::UNVERIFIED;
+        }
+        pins
+    }
+
+    pub fn note_verified(&mut self) {
+        self.note_settings_known();
+        self.pins -= Pins::UNVERIFIED;
+        self.doubts = Effects::empty();
+        self.failed_probes = 0;
+    }
+}

@@ -1,0 +1,211 @@
+//! What comes before a statement: a backend that suits it, a pin permit, and an end to what other clients left.
+
+use super::Sender;
+use crate::session::client::Judged;
+use crate::session::execution::Execution;
+use crate::session::link::{Leftover, Purpose, lone_begin};
+use crate::session::message::{Message, runs_alone};
+use crate::session::prepared::Route;
+use crate::session::signal::Permission;
+use crate::session::{PinGate, PinKind, Pins, Signal, begin};
+use crate::sql::{Command, Effects, Verdict};
+use crate::wire::reply::Status;
+use crate::wire::request::{BIND, Bind, FUNCTION_CALL, PARSE, QUERY, SYNC};
+use crate::wire::{Report, sqlstate};
+
+impl Sender<'_> {
+    /// What becomes of a message that runs a statement, unless it can go on.
+    #[inline]
+    pub(super) fn admit(&mut self, message: Message<'_>, judged: &Judged, text: &[u8]) -> Option<Route> {
+        let (tag, link) = (message.header.tag, &*self.server.link);
+        if link.visit.may_leave() && self.leaves(message, judged, text) {
+            return Some(Route::Held);
+        }
+        // A checkout has no text to ask for a permit by, so these pins are honoured afterwards.
+        let pin = PinKind::of(&judged.verdict).filter(|_| tag != FUNCTION_CALL && judged.verdict != Verdict::UNSEEN);
+        if let Some(route) = self.gate(pin, tag) {
+            return Some(route);
+        }
+        self.hide_leftovers(tag, judged)
+    }
+
+    /// For a statement that goes now. Plans that are older than a client's first temporary object would not find it.
+    pub(super) fn outdate_plans(&mut self, tag: u8, judged: &Judged) {
+        let link = &mut *self.server.link;
+        if judged.verdict.effects.contains(Effects::CREATES_TEMP)
+            && self.cx.policy.shares_backends()
+            && !link.pins().contains(Pins::TEMP)
+            && !link.transaction.ran(Effects::CREATES_TEMP)
+        {
+            link.leftovers.add_others(Leftover::OUTDATED_PLANS);
+            self.hide_leftovers(tag, judged);
+        }
+    }
+
+    /// What becomes of a message that may pin, unless it can go on. A client that is pinned takes no more room.
+    #[inline]
+    pub(super) fn gate(&mut self, kind: Option<PinKind>, tag: u8) -> Option<Route> {
+        let (kind, link) = (kind?, &mut *self.server.link);
+        match link.visit.pass_gate() {
+            PinGate::Closed if link.pins().is_empty() => {
+                let least = if link.transaction.lone_begin().is_some() { PinKind::Lock } else { PinKind::LateLock };
+                self.unpermitted = Some(kind.max(least));
+                Some(Route::Held)
+            }
+            PinGate::Refusing(error) => Some(self.refuse(error, tag)),
+            _ => None,
+        }
+    }
+
+    fn refuse(&mut self, error: Report, tag: u8) -> Route {
+        if tag == QUERY || tag == FUNCTION_CALL {
+            self.server.refuse_query(error)
+        } else {
+            self.server.refuse(error)
+        }
+        Route::Replaced
+    }
+
+    fn hold(&mut self) -> Route {
+        self.server.hold();
+        Route::Held
+    }
+
+    /// The same, for a message that needs what the proxy has just sent to this very backend.
+    fn hold_here(&mut self) -> Route {
+        self.server.link.visit.expect_request();
+        self.hold()
+    }
+
+    /// Whether the next message's transaction ends with it, unless its own text opens a block.
+    fn is_alone(&self, tag: u8) -> bool {
+        let link = &*self.server.link;
+        link.status() == Status::Idle
+            && !link.transaction.ran(Effects::BEGINS)
+            && (tag != PARSE && tag != BIND || runs_alone(&self.input[self.at..], |tag| tag == SYNC))
+    }
+
+    /// Says whether the statement must wait, because it is better off on another backend.
+    fn leaves(&mut self, message: Message<'_>, judged: &Judged, text: &[u8]) -> bool {
+        let (link, effects, tag) = (&*self.server.link, judged.verdict.effects, message.header.tag);
+        let has_foreign_names = link.state.has_foreign_names(self.session);
+        let is_open = link.status() != Status::Idle || link.flow.is_unsynced();
+        let has_worked = is_open && !link.transaction.is_settled() && link.transaction.lone_begin().is_none();
+        if !has_foreign_names && !effects.intersects(Effects::RESETS | Effects::RESETS_ALL)
+            || has_worked
+            || !link.pins().is_empty()
+            || !self.cx.policy.shares_backends()
+        {
+            return false;
+        }
+        let bind = Bind::read(message.body).ok().filter(|_| tag == BIND);
+        let parameters = bind.map(|bind| bind.parameters()).unwrap_or_default();
+        let execution = Execution { judged, text, parameters: Some(&parameters) };
+        // What follows it will have no choice, and may read such a name, unless this shows that it uses them.
+        let is_last_chance = if effects.contains(Effects::BEGINS) {
+            lone_begin(effects, text).is_none() || !link.transaction.is_settled()
+        } else {
+            PinKind::of(&judged.verdict).is_some() || !self.is_alone(tag)
+        };
+        let is_foreign =
+            |name: &[u8]| link.state.defined().contains(name) && !self.session.profile.defined.contains(name);
+        let avoids_names = has_foreign_names
+            && (effects.contains(Effects::READS_CUSTOM)
+                || is_last_chance && !execution.defines(self.session).iter().any(|name| is_foreign(name)));
+        let needs_own_startup = execution.loses_startup_values(self.session);
+        if !avoids_names && !needs_own_startup {
+            return false;
+        } else if link.is_busy() {
+            self.hold();
+            return true;
+        } else if !link.residue.is_empty() || !begin::withdraw(self.session, &mut self.server) {
+            return false;
+        }
+        self.session.profile.is_strict |= avoids_names;
+        if needs_own_startup {
+            self.session.require_own_startup();
+        }
+        true
+    }
+
+    /// Discards what other clients left, if this statement or its transaction could notice it.
+    #[inline]
+    pub(super) fn hide_leftovers(&mut self, tag: u8, judged: &Judged) -> Option<Route> {
+        let effects = judged.verdict.effects;
+        let mut noticed = Leftover::empty();
+        noticed.set(Leftover::SEQUENCES, effects.contains(Effects::READS_SEQUENCE));
+        noticed.set(Leftover::FOLDED_PLANS, effects.contains(Effects::KEEPS_PLANS));
+        let link = &*self.server.link;
+        // A discard can fail, so a statement that depends on one waits for its answer.
+        if !noticed.is_empty() && link.flow.is_discarding() {
+            return Some(self.hold());
+        }
+        let others = link.leftovers.others();
+        if others.is_empty() {
+            return None;
+        }
+        noticed &= others;
+        if !noticed.is_empty() && link.flow.has_requests() {
+            return Some(self.hold());
+        }
+        let is_open = link.status() != Status::Idle || link.flow.is_unsynced();
+        // A discard takes a snapshot, and fails in a failed transaction.
+        let disturbs = link.status() == Status::Failed
+            || is_open && effects.intersects(Effects::PRECEDES_SNAPSHOT | Effects::BEGINS | Effects::COMMITS);
+        // Some statements refuse to be the second of their segment.
+        let would_be_first =
+            link.flow.is_unsynced() && link.status() == Status::Idle && (link.transaction.is_settled() || tag == QUERY);
+        let due = match (disturbs, would_be_first) {
+            (true, _) => noticed & Leftover::SEQUENCES,
+            (false, true) => noticed,
+            (false, false) => noticed | others & self.may_notice(tag, judged),
+        };
+        if due.is_empty() {
+            return None;
+        } else if link.status() == Status::Failed {
+            let message = "current transaction is aborted, commands ignored until end of transaction block";
+            return Some(self.refuse(Report::error(sqlstate::IN_FAILED_TRANSACTION, message), tag));
+        }
+        self.server.discard(due, tag == QUERY);
+        due.intersects(noticed).then(|| self.hold_here())
+    }
+
+    /// What to discard now, because a later statement may notice it when that is too late, or the verdict may be wrong.
+    #[inline]
+    fn may_notice(&self, tag: u8, judged: &Judged) -> Leftover {
+        let (effects, catalog) = (judged.verdict.effects, self.cx.catalog);
+        if effects.contains(Effects::DYNAMIC) || !catalog.trusts(judged.version) {
+            return Leftover::all();
+        }
+        let may_ask_later = effects.intersects(Effects::BEGINS | Effects::ADVANCES_SEQUENCE)
+            && (catalog.sequences_are_read()
+                || (effects.contains(Effects::BEGINS) || !self.server.link.pins().is_empty() || !self.is_alone(tag))
+                    && !self.cx.snapshot().caches_sequences);
+        if may_ask_later { Leftover::OUTDATED_PLANS | Leftover::SEQUENCES } else { Leftover::OUTDATED_PLANS }
+    }
+
+    /// The client that this statement is to signal. `Err` says what has become of the message instead.
+    pub(super) fn permit_signal(&mut self, tag: u8, execution: &Execution<'_>) -> Result<Option<Signal>, Route> {
+        let Some(Command::Signal { terminates, pid }) = execution.judged.verdict.command() else { return Ok(None) };
+        let pid = pid.number(execution.parameters.unwrap_or_default(), true).and_then(|pid| u32::try_from(pid).ok());
+        let Some((pid, role)) = pid.and_then(|pid| Some((pid, self.cx.directory.role_of(pid)?))) else {
+            return Ok(None);
+        };
+        let signal = Signal { pid, terminates: *terminates };
+        if self.server.link.flow.has_requests() {
+            return Err(self.hold());
+        }
+        match self.server.link.visit.take_permission().filter(|permission| permission.pid == pid) {
+            _ if self.server.link.status() == Status::Failed => Ok(None),
+            Some(Permission { is_granted: false, .. }) => Err(self.refuse(signal.denial(), tag)),
+            Some(_) if pid == self.session.pid && !terminates => Err(self.refuse(Report::cancelled(), tag)),
+            Some(_) => Ok(Some(signal)),
+            None => {
+                self.server.link.visit.set_permission(Permission { pid, is_granted: false });
+                let (sql, role) = (Signal::permission_query(), [role.into_boxed_bytes()]);
+                self.server.ahead(|server, audience| server.execute(&sql, &role, audience, Purpose::Permission(pid)));
+                Err(self.hold_here())
+            }
+        }
+    }
+}
