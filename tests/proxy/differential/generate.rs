@@ -1,7 +1,7 @@
 //! From a seed to a program.
 
 use super::program::{Action, CLIENTS, Extended, Parameters, Program, Request, Step};
-use super::statements::{BLOCKING, CONTROL, MIGRATIONS, Topic};
+use super::statements::{BLOCKING, CONTROL, MIGRATIONS, SCHEMA, Topic};
 use rig::Dice;
 
 const STEPS: usize = 120;
@@ -30,7 +30,8 @@ pub fn program(seed: u64, topics: &[Topic]) -> Program {
     let mut generator = Generator { dice: Dice(seed), topics, client: 0, prepared: Default::default() };
     let varied = topics.contains(&Topic::Settings);
     let logins = [(); CLIENTS].map(|()| if varied { generator.dice.pick(LOGINS) } else { &[] });
-    Program { logins, steps: (0..STEPS).map(|_| generator.step()).collect() }
+    // Room for every client's transaction and the squatter's, so that no step is skipped.
+    Program { schema: SCHEMA, pool_size: CLIENTS + 1, logins, steps: (0..STEPS).map(|_| generator.step()).collect() }
 }
 
 impl Generator<'_> {

@@ -7,19 +7,25 @@ mod generate;
 mod play;
 mod program;
 mod shrink;
+mod stage;
 mod statements;
+mod themes;
 
+use program::Program;
 use rig::number;
 use statements::Topic;
+use themes::Theme;
 
-const DEFAULT_COUNT: u64 = 12;
+const TOPIC_COUNT: u64 = 12;
+/// Two programs for each size of pool.
+const THEME_COUNT: u64 = 6;
 
-fn agrees_with_postgresql(topics: &[Topic]) {
+fn agrees_with_postgresql(default_count: u64, generate: impl Fn(u64) -> Program) {
     let first = number("DIFFERENTIAL_SEED", 1);
-    for seed in first..first + number("DIFFERENTIAL_COUNT", DEFAULT_COUNT) {
+    for seed in first..first + number("DIFFERENTIAL_COUNT", default_count) {
         // Shown on any failure, even one that cannot be shrunk, such as a panic in the proxy.
         println!("DIFFERENTIAL_SEED={seed}");
-        let program = generate::program(seed, topics);
+        let program = generate(seed);
         if let Some(difference) = play::compare(&program) {
             let (program, difference) = shrink::shrink(program, difference);
             panic!("DIFFERENTIAL_SEED={seed} DIFFERENTIAL_COUNT=1 differs. Shrunk:\n{program}\n{difference}");
@@ -27,7 +33,23 @@ fn agrees_with_postgresql(topics: &[Topic]) {
     }
 }
 
-cases!(agrees_with_postgresql {
+fn topics_agree(topics: &[Topic]) {
+    agrees_with_postgresql(TOPIC_COUNT, |seed| generate::program(seed, topics));
+}
+
+fn theme_agrees(theme: &Theme) {
+    agrees_with_postgresql(THEME_COUNT, |seed| theme.program(seed));
+}
+
+cases!(theme_agrees {
+    parse_programs_agree: &themes::parsing::THEME;
+    default_programs_agree: &themes::defaults::THEME;
+    name_programs_agree: &themes::names::THEME;
+    sequence_programs_agree: &themes::sequences::THEME;
+    notification_programs_agree: &themes::notifications::THEME;
+});
+
+cases!(topics_agree {
     lock_programs_agree: &[Topic::Locks];
     setting_programs_agree: &[Topic::Settings];
     statement_programs_agree: &[Topic::Statements];

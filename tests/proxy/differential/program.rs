@@ -6,10 +6,16 @@ use rig::frontend::{self, Format};
 
 pub const CLIENTS: usize = 3;
 
+/// What `{padding}` in a Query stands for: more than the proxy reads before it starts to forward.
+const PADDING_LEN: usize = 70_000;
+
 pub type Parameters = &'static [(&'static str, &'static str)];
 
 #[derive(Clone)]
 pub struct Program {
+    pub schema: &'static str,
+    /// A step that would have to wait for another client's transaction to end is skipped.
+    pub pool_size: usize,
     /// Each client's start-up parameters.
     pub logins: [Parameters; CLIENTS],
     pub steps: Vec<Step>,
@@ -34,6 +40,12 @@ pub enum Action {
         messages: Vec<Extended>,
         vanish: bool,
     },
+    /// Queries, each sent after the reply to the last. Shrinking keeps them together.
+    Dialogue(Vec<String>),
+    Prepare(Prepare),
+    /// Asks for a sequence's value after the client's transaction, which the same Query rolls back if it is open.
+    /// The proxy may have forgotten the value by then, and say 55000.
+    Recall(&'static str),
     /// A call that may block. If it does, it is cancelled.
     Wait(Request),
     /// A cancel with nothing to cancel.
@@ -41,10 +53,38 @@ pub enum Action {
     Reconnect {
         crash: bool,
     },
+    /// Replaces the client by one with these start-up parameters, and shows all that its login reports.
+    Login {
+        parameters: Parameters,
+        pool_is_full: bool,
+    },
+    /// The client changes a default of `{database}`. Skipped while a transaction is open, since it could block.
+    Alter(String),
     /// DDL, through the proxy. Skipped while a transaction is open, since it could block.
     Migrate(String),
     /// Takes away the backend that was used last.
     Shuffle,
+}
+
+/// A new Parse, and its Bind in a later round trip. `$1` is given the server's time just before the Parse.
+#[derive(Clone, Debug)]
+pub struct Prepare {
+    pub name: &'static str,
+    pub sql: String,
+    pub describe: bool,
+    /// A Query between the two.
+    pub meanwhile: Option<String>,
+    pub company: Company,
+}
+
+/// What strangers do to the pool around a Parse.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Company {
+    Alone,
+    /// One takes the backend before the Bind.
+    Displaced,
+    /// They have every backend when the Parse comes.
+    FullPool,
 }
 
 /// What one ReadyForQuery answers.
@@ -70,7 +110,7 @@ pub enum Extended {
 impl Request {
     pub fn bytes(&self) -> Vec<u8> {
         match self {
-            Request::Query(sql) => frontend::query(sql),
+            Request::Query(sql) => frontend::query(sql.replace("{padding}", &" ".repeat(PADDING_LEN))),
             Request::Synced(messages) => messages.iter().flat_map(Extended::bytes).chain(frontend::sync()).collect(),
             Request::Function { oid, key } => frontend::function_call(*oid, &[key]),
             Request::CopyIn { table, data, fail } => {
@@ -100,6 +140,7 @@ impl Extended {
 
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "     a pool of {}", self.pool_size)?;
         for (client, parameters) in self.logins.iter().enumerate() {
             writeln!(f, "     client {client} logs in with {parameters:?}")?;
         }
