@@ -55,7 +55,9 @@ impl Wish<'_> {
         };
         let suits = |clean: &Clean| {
             let link = &clean.backend.link;
-            self.last_client.is_none_or(|id| link.last_client() == id) && link.state().settings() == self.settings
+            self.last_client.is_none_or(|id| link.last_client() == id)
+                && link.state().settings() == self.settings
+                && *link.state().defined() == self.profile.defined
         };
         find(&suits).or_else(|| find(&|_| true))
     }

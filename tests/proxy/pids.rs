@@ -7,7 +7,7 @@ use rig::{Client, Cluster, Database, Proxy, eventually_eq};
 
 use crate::{ini, launch, setup};
 
-fn pid_of(client: &Client) -> i32 {
+pub fn pid_of(client: &Client) -> i32 {
     i32::from_be_bytes(client.cancel_key[..4].try_into().unwrap())
 }
 

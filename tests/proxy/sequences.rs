@@ -65,3 +65,33 @@ fn silent_inserter_does_not_keep_its_backend() {
     needs_proxy!();
     assert_eq!(rig.client().pid().to_string(), pid);
 }
+
+#[test]
+fn first_lastval_after_a_write_without_a_sequence_is_not_a_strangers() {
+    let rig = setup().sql(TABLE).sql("create table notes (note text)").pool_size(1).start();
+    let (mut client, mut stranger) = (rig.client(), rig.client());
+    stranger.run("insert into t (owner) values (1)");
+    client.run("insert into notes values ('')");
+    client.query("select lastval()").fails("55000");
+}
+
+#[test]
+fn own_value_can_be_read_twice_after_set_transaction() {
+    let rig = setup().sql(TABLE).pool_size(1).start();
+    let (mut client, mut stranger) = (rig.client(), rig.client());
+    stranger.run("insert into t (owner) values (1)");
+    client.run("begin");
+    let id =
+        client.value("set transaction isolation level serializable; insert into t (owner) values (1) returning id");
+    assert_eq!([client.value("select lastval()"), client.value("select currval('t_id_seq')")], [id.clone(), id]);
+}
+
+#[test]
+fn hiding_values_disturbs_no_statement_that_must_come_first() {
+    let rig = setup().sql(TABLE).pool_size(1).start();
+    let (mut client, mut stranger) = (rig.client(), rig.client());
+    for sql in ["vacuum t", "create index concurrently on t (id)", "begin isolation level serializable"] {
+        stranger.run("insert into t (owner) values (1); select lastval()");
+        client.execute(sql, &[]).ok();
+    }
+}
