@@ -30,6 +30,8 @@ pub struct Snapshot {
     pub login_settings: Vec<Box<[u8]>>,
     /// Some sequence hands each session several values at once, which `DISCARD SEQUENCES` wastes.
     pub caches_sequences: bool,
+    /// Not everyone may call `pg_cancel_backend` and `pg_terminate_backend`.
+    pub restricts_signals: bool,
     pub fingerprints: [Vec<u8>; 2],
 }
 

@@ -74,6 +74,8 @@ pub fn opening_query() -> String {
          SELECT 'type', typname FROM pg_type WHERE typrelid = 0 AND typcategory <> 'A';
          SELECT 'cached sequence' FROM pg_sequence JOIN pg_class ON oid = seqrelid
          WHERE seqcache > 1 AND relpersistence <> 't' LIMIT 1;
+         SELECT 'restricted signal' FROM pg_proc
+         WHERE proname IN ('pg_cancel_backend', 'pg_terminate_backend') AND proacl IS NOT NULL;
          SELECT DISTINCT 'rule', ev_class, relname FROM pg_rewrite JOIN pg_class c ON c.oid = ev_class
          WHERE ev_type <> '1' AND (ev_class >= {FIRST_USER_OID} OR relname = 'pg_settings');
          {}; {}",

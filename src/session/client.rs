@@ -74,6 +74,8 @@ pub struct Session {
     pub(super) unwanted: u32,
     /// The client was given an error, and what it sends is dropped up to its Sync.
     pub(super) skipping: bool,
+    /// The signal that its next statement asks for has been sent.
+    pub(super) has_signalled: bool,
     pub(super) postponed: Option<Box<Postponed>>,
 }
 
@@ -93,6 +95,7 @@ impl Session {
             examined: None,
             unwanted: 0,
             skipping: false,
+            has_signalled: false,
             postponed: None,
         }
     }

@@ -8,7 +8,7 @@ use bytes::BytesMut;
 use super::client::Judged;
 use super::message::{Message, runs_alone};
 use super::prepared::{Entry, Stamp};
-use super::{Context, Note, PinKind, Session};
+use super::{Context, Note, PinKind, Session, Signal};
 use crate::sql::{CallSite, Command, Effects, Verdict};
 use crate::stats::Count;
 use crate::wire::reply::{self, CLOSE_COMPLETE, PARSE_COMPLETE, Status};
@@ -26,6 +26,7 @@ pub struct Demand {
     pub blocking_call: Option<u64>,
     /// It asks for `currval` or `lastval`, which only the backend that the client last had can give.
     pub reads_sequence: bool,
+    pub signal: Option<Signal>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -144,7 +145,9 @@ fn take<'a>(
 fn of_bind(verdict: &Verdict, text: &[u8], bind: &Bind<'_>, following: &[u8]) -> Demand {
     // More work in the segment would keep others parked after the call has returned.
     let is_alone = verdict.details.is_some() && runs_alone(following, |tag| tag == SYNC || tag == FLUSH);
-    of_statement(verdict, is_alone.then_some([text, bind.arguments]))
+    let is_signal = is_alone && matches!(verdict.command(), Some(Command::Signal { .. }));
+    let signal = if is_signal { Signal::of(verdict, &bind.parameters()) } else { None };
+    Demand { signal, ..of_statement(verdict, is_alone.then_some([text, bind.arguments])) }
 }
 
 #[inline]
@@ -155,6 +158,7 @@ fn of_statement(verdict: &Verdict, bytes: Option<[&[u8]; 2]>) -> Demand {
         pin: PinKind::of(verdict),
         blocking_call: bytes.filter(|_| parks).map(|bytes| KEYS.hash_one(bytes)),
         reads_sequence: verdict.effects.contains(Effects::READS_SEQUENCE),
+        signal: bytes.and_then(|_| Signal::of(verdict, &[])),
     }
 }
 
@@ -256,6 +260,7 @@ pub fn refuse(
     error: Report,
     to_client: &mut BytesMut,
 ) -> Result<(), Report> {
+    session.has_signalled = false;
     if let Some(postponed) = &mut session.postponed {
         return postponed.refuse(error);
     }

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use super::link::{Leftover, Residue};
 use super::settings::is_identity;
-use super::{Event, Link, Session, Signal, Vars};
+use super::signal::Delivery;
+use super::{Event, Link, Session, Vars};
 use crate::sql::{Action, Call, Command, Effects};
 use crate::wire::{reply, sqlstate};
 
@@ -37,7 +38,7 @@ pub struct Task {
     pub failed: bool,
     /// The custom settings that it names.
     pub defines: Vec<Box<[u8]>>,
-    pub signal: Option<Signal>,
+    pub signal: Option<Delivery>,
     pub deallocations: VecDeque<Box<[u8]>>,
     /// The positions of the proxy's own statements in the Query, and how many have completed in all.
     pub edits: VecDeque<(usize, Edit)>,
@@ -133,7 +134,9 @@ impl Task {
                 self.count(&mut link.residue, is_alone, events);
             }
             _ if self.failed => {}
-            Some(Command::Signal { .. }) => events.extend(self.signal.filter(|_| self.rows > 0).map(Event::Signal)),
+            Some(Command::Signal { .. }) if let Some(Delivery::Due(signal)) = self.signal => {
+                events.push(Event::Signal(signal))
+            }
             Some(Command::Set) if is_final => link.residue.settings_doubt().note_all_set(),
             Some(Command::Cleanup { unlocks_all, resets_all }) => {
                 if unlocks_all && is_alone {

@@ -13,8 +13,8 @@ fn sleeper(rig: &Rig, user: &str) -> Client {
 }
 
 #[test]
-fn cancel_reaches_the_client_in_either_protocol() {
-    let rig = setup().start();
+fn cancel_reaches_the_client_that_has_the_only_backend() {
+    let rig = setup().pool_size(1).start();
     let mut caller = rig.client_with(&[("user", "alice")]);
     for is_extended in [false, true] {
         let mut target = sleeper(&rig, "alice");

@@ -1,6 +1,7 @@
 //! A custom setting reads NULL for a client that never named it, and empty for one that has.
 
 use rig::Client;
+use rig::frontend::*;
 
 use crate::setup;
 
@@ -11,8 +12,8 @@ fn run(client: &mut Client, sql: &str, is_extended: bool) -> Vec<Vec<String>> {
 }
 
 fn alternate_without_reconnecting(setter: &[&str], reader: &[&str]) {
-    for is_extended in [false, true] {
-        let rig = setup().pool_size(2).start();
+    for (is_extended, pool_size) in [(false, 1), (true, 1), (true, 2)] {
+        let rig = setup().pool_size(pool_size).start();
         let (mut setting, mut reading) = (rig.client(), rig.client());
         let mut rounds = |count| {
             for _ in 0..count {
@@ -28,7 +29,7 @@ fn alternate_without_reconnecting(setter: &[&str], reader: &[&str]) {
         rounds(3);
         // The setter may yet spoil the one backend that was not opened for the reader.
         assert!(rig.cost(|| rounds(20)).connects <= 1);
-        assert_eq!(rig.displaced(|| setting.value(STATE)), "");
+        assert_eq!(setting.value(STATE), "");
     }
 }
 
@@ -42,6 +43,25 @@ cases!(alternate_without_reconnecting {
     later_read_of_a_transaction_is_null: LOCAL, &["begin", "select 1", STATE, "commit"];
     read_of_a_holder_is_null: LOCAL, &["select pg_advisory_lock(1)", STATE, "select pg_advisory_unlock(1)"];
 });
+
+#[test]
+fn name_that_was_set_locally_is_empty_on_every_backend() {
+    let rig = setup().start();
+    let mut client = rig.client();
+    client.run("select set_config('app.tenant', 'a', true)");
+    for _ in 0..2 {
+        assert_eq!(rig.displaced(|| client.value(STATE)), "");
+    }
+}
+
+#[test]
+fn read_behind_another_segment_is_null() {
+    let rig = setup().pool_size(1).start();
+    let mut client = rig.client();
+    rig.client().run("set app.tenant = 'a'");
+    client.send(&[unnamed("select 1", &[]), sync(), unnamed(STATE, &[]), sync()]).reply().ok();
+    assert_eq!(client.reply().value(), "never set");
+}
 
 #[test]
 fn transaction_that_moves_keeps_its_mode() {

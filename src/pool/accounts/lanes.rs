@@ -225,6 +225,11 @@ impl<B: Backend> Lanes<B> {
         lanes.filter_map(|lane| lane.with(|lines| lines.idle.front().map(|idle| (idle.used(), idle.entry())))).min()
     }
 
+    pub(super) fn take_longest_idle(&self) -> Option<B> {
+        let (_, oldest) = self.longest_idle()?;
+        self.extract(|backend| backend.entry() == oldest).pop()
+    }
+
     pub(super) fn fail(&self, report: &Report, is_affected: impl Fn(&Need) -> bool) {
         for lane in &self.lanes {
             lane.with(|Lines { waiters, .. }| {

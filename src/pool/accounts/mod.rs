@@ -88,7 +88,7 @@ struct PoolAccount<B: Backend> {
     rules: PoolRules,
     /// How much of the reserve pool is in use.
     reserve: usize,
-    /// Left by pins that ended while the pool was full.
+    /// Left by pins that ended while the pool was full, or set aside for a client of another profile.
     spares: Vec<B>,
     dialing: Dialing,
     /// When one of its clients was last called to a pin permit.
@@ -568,11 +568,7 @@ impl<B: Backend> Accounts<B> {
     /// Closes a spare, or else the backend that has been idle longest. Says whether there was one.
     fn close_idle(&mut self, pool: PoolId, reason: &'static str) -> bool {
         let account = self.account(pool);
-        let idle = || {
-            let (_, oldest) = account.lanes.longest_idle()?;
-            account.lanes.extract(|backend| backend.entry() == oldest).pop()
-        };
-        let Some(backend) = account.spares.pop().or_else(idle) else { return false };
+        let Some(backend) = account.spares.pop().or_else(|| account.lanes.take_longest_idle()) else { return false };
         let reason = backend.fault().unwrap_or(reason);
         self.close(backend, reason);
         true
@@ -651,7 +647,7 @@ impl<B: Backend> Accounts<B> {
             } else if closing > 0 {
                 closing -= 1;
                 continue;
-            } else if self.evict_unsuited(pool) {
+            } else if self.exchange_unsuited(pool, &need.profile, now) || self.evict_unsuited(pool) {
                 continue;
             }
             if !need.is_internal {
@@ -681,6 +677,39 @@ impl<B: Backend> Accounts<B> {
         let kept = earlier.cloned().collect();
         self.cap_lines.join(pool, Hold { cap, since, kept });
         self.pools[&pool].lanes.set_full(true);
+    }
+
+    /// Makes a spare of an idle backend of another profile, so that clients of two kinds can take turns without
+    /// reconnecting. Its place goes to a spare that suits, or to a new backend.
+    fn exchange_unsuited(&mut self, pool: PoolId, profile: &Profile, now: Moment) -> bool {
+        let spares = &self.pools[&pool].spares;
+        let suited = spares.iter().position(|spare| spare.suits(profile) && spare.fault().is_none());
+        let may_add = spares.len() < self.size(pool)
+            && self.room_outside(pool).is_some_and(|room| room > 0)
+            && self.full_cap(pool, false).is_none()
+            && self.may_dial(pool, now);
+        if suited.is_none() && !may_add {
+            return false;
+        }
+        let account = self.account(pool);
+        let Some(idle) = account.lanes.take_longest_idle() else { return false };
+        if let Some(fault) = idle.fault() {
+            self.close(idle, fault);
+            return true;
+        }
+        let (entry, spare) = (idle.entry(), suited.map(|index| account.spares.remove(index)));
+        account.spares.push(idle);
+        self.ledger.update(entry, |entry| entry.charge = Charge::Budget);
+        match spare {
+            Some(spare) => {
+                self.ledger.update(spare.entry(), |entry| entry.charge = Charge::Pool);
+                let PoolAccount { lanes, worker, .. } = self.account(pool);
+                lanes.put(*worker, spare);
+                lanes.match_up(0, Duration::MAX);
+            }
+            None => self.open(pool, profile.clone()),
+        }
+        true
     }
 
     /// Whatever is still idle while a waiter has its turn is faulty, or of another profile.

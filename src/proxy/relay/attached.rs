@@ -18,7 +18,7 @@ use crate::clock::Moment;
 use crate::net::{Input, Splicer};
 use crate::pool::accounts::PinWait;
 use crate::pool::{ClientState, Lease, Order, Permit};
-use crate::session::{self, Departure, Event, Failure, Link, PinGate, PinKind, Pins, Signal, Stop};
+use crate::session::{self, Departure, Event, Failure, Link, PinGate, PinKind, Pins, Stop};
 use crate::stats::Count;
 use crate::wire::reply::Status;
 use crate::wire::{Report, sqlstate};
@@ -76,16 +76,6 @@ fn ended(message: &str) -> Ending {
 fn killed_by(setting: &str) -> Ending {
     let message = format!("terminating connection because it held an advisory lock past {setting}");
     Ending::Killed(Report::fatal(sqlstate::ADMIN_SHUTDOWN, message))
-}
-
-fn deliver(signal: Signal, front: &Frontend) {
-    match front.pool().database.pooler.client_by_pid(signal.pid) {
-        Some(client) if signal.terminates => {
-            client.kill(Report::fatal(sqlstate::ADMIN_SHUTDOWN, "terminating connection due to administrator command"))
-        }
-        Some(client) => client.order(Order::Cancel(oneshot::channel().0)),
-        None => {}
-    }
 }
 
 impl Attached {
@@ -274,7 +264,7 @@ impl Attached {
                 Event::AltersDefaults => {
                     self.aftermath.get_or_insert_with(|| Aftermath::new(&self.lease)).alter_defaults()
                 }
-                Event::Signal(signal) => deliver(signal, front),
+                Event::Signal(signal) => front.deliver(signal),
                 event => Incidents::of(front, &self.lease).report(event),
             }
         }

@@ -12,10 +12,10 @@ use super::ending::Ending;
 use crate::clock::Moment;
 use crate::config::{Limits, PoolMode, Settings};
 use crate::net::{Connection, Input};
-use crate::pool::{Admission, Clean, Client, Greeting, Plan, Pool, Registered, ServerDatabase, Wish};
-use crate::session::{self, Demand, Examined, Note, Profile, Session};
+use crate::pool::{Admission, Clean, Client, Greeting, Order, Plan, Pool, Registered, ServerDatabase, Wish};
+use crate::session::{self, Demand, Examined, Note, Profile, Session, Signal};
 use crate::threads::Threads;
-use crate::wire::{Report, request};
+use crate::wire::{Report, request, sqlstate};
 
 /// While its input must wait, a client is read this far ahead, to see whether it leaves.
 const READ_AHEAD: usize = 64 << 10;
@@ -224,6 +224,23 @@ impl Frontend {
     pub fn waiting_call(&mut self, input: &[u8], since: Moment) -> Option<Note> {
         let cx = context(&self.plan, &self.plan.config.server_database, since);
         session::waiting_call(&mut self.session, &cx, if input.is_empty() { self.connection.unread() } else { input })
+    }
+
+    pub fn deliver(&self, signal: Signal) {
+        match self.pool().database.pooler.client_by_pid(signal.pid) {
+            Some(client) if signal.terminates => client
+                .kill(Report::fatal(sqlstate::ADMIN_SHUTDOWN, "terminating connection due to administrator command")),
+            Some(client) => client.order(Order::Cancel(oneshot::channel().0)),
+            None => {}
+        }
+    }
+
+    /// For a call that waits for a backend.
+    pub fn deliver_ahead(&mut self, signal: Signal, now: Moment) {
+        let (session, cx) = self.session(None, now);
+        if signal.goes_ahead(session, &cx) {
+            self.deliver(signal);
+        }
     }
 
     /// Fails the request that waits in the input.

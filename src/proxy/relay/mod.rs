@@ -117,6 +117,9 @@ impl Relay {
             let checkout = Checkout::new(&self.front, demand, step.now);
             self.state = checkout.advance(&mut self.front, kept, &input[answered..], step.now);
             used = answered;
+            if let (State::Waiting(_), Some(signal)) = (&self.state, demand.signal) {
+                self.front.deliver_ahead(signal, step.now);
+            }
         }
         let State::Attached(attached) = &mut self.state else { return Ok(used) };
         let sent = attached.send(&mut self.front, &input[used..], step);

@@ -6,9 +6,9 @@ use crate::session::execution::Execution;
 use crate::session::link::{Leftover, Purpose, lone_begin};
 use crate::session::message::{Message, runs_alone};
 use crate::session::prepared::Route;
-use crate::session::signal::Permission;
+use crate::session::signal::{Delivery, Permission};
 use crate::session::{PinGate, PinKind, Pins, Signal, begin};
-use crate::sql::{Command, Effects, Verdict};
+use crate::sql::{Effects, Verdict};
 use crate::wire::reply::Status;
 use crate::wire::request::{BIND, Bind, FUNCTION_CALL, PARSE, QUERY, SYNC};
 use crate::wire::{Report, sqlstate};
@@ -86,7 +86,7 @@ impl Sender<'_> {
     }
 
     /// Says whether the statement must wait, because it is better off on another backend.
-    fn leaves(&mut self, message: Message<'_>, judged: &Judged, text: &[u8]) -> bool {
+    pub(super) fn leaves(&mut self, message: Message<'_>, judged: &Judged, text: &[u8]) -> bool {
         let (link, effects, tag) = (&*self.server.link, judged.verdict.effects, message.header.tag);
         let has_foreign_names = link.state.has_foreign_names(self.session);
         let is_open = link.status() != Status::Idle || link.flow.is_unsynced();
@@ -105,7 +105,8 @@ impl Sender<'_> {
         let is_last_chance = if effects.contains(Effects::BEGINS) {
             lone_begin(effects, text).is_none() || !link.transaction.is_settled()
         } else {
-            PinKind::of(&judged.verdict).is_some() || !self.is_alone(tag)
+            !effects.contains(Effects::READS_SEQUENCE)
+                && (PinKind::of(&judged.verdict).is_some() || !self.is_alone(tag))
         };
         let is_foreign =
             |name: &[u8]| link.state.defined().contains(name) && !self.session.profile.defined.contains(name);
@@ -118,6 +119,9 @@ impl Sender<'_> {
         } else if link.is_busy() {
             self.hold();
             return true;
+        } else if tag == PARSE && !effects.contains(Effects::READS_CUSTOM) {
+            // Its parameters may show that it can stay.
+            return false;
         } else if !link.residue.is_empty() || !begin::withdraw(self.session, &mut self.server) {
             return false;
         }
@@ -185,13 +189,15 @@ impl Sender<'_> {
     }
 
     /// The client that this statement is to signal. `Err` says what has become of the message instead.
-    pub(super) fn permit_signal(&mut self, tag: u8, execution: &Execution<'_>) -> Result<Option<Signal>, Route> {
-        let Some(Command::Signal { terminates, pid }) = execution.judged.verdict.command() else { return Ok(None) };
-        let pid = pid.number(execution.parameters.unwrap_or_default(), true).and_then(|pid| u32::try_from(pid).ok());
-        let Some((pid, role)) = pid.and_then(|pid| Some((pid, self.cx.directory.role_of(pid)?))) else {
+    pub(super) fn permit_signal(&mut self, tag: u8, execution: &Execution<'_>) -> Result<Option<Delivery>, Route> {
+        let Some(signal) = Signal::of(&execution.judged.verdict, execution.parameters.unwrap_or_default()) else {
             return Ok(None);
         };
-        let signal = Signal { pid, terminates: *terminates };
+        if std::mem::take(&mut self.session.has_signalled) {
+            return Ok(Some(Delivery::Done));
+        }
+        let Signal { pid, terminates } = signal;
+        let Some(role) = self.cx.directory.role_of(pid) else { return Ok(None) };
         if self.server.link.flow.has_requests() {
             return Err(self.hold());
         }
@@ -199,7 +205,7 @@ impl Sender<'_> {
             _ if self.server.link.status() == Status::Failed => Ok(None),
             Some(Permission { is_granted: false, .. }) => Err(self.refuse(signal.denial(), tag)),
             Some(_) if pid == self.session.pid && !terminates => Err(self.refuse(Report::cancelled(), tag)),
-            Some(_) => Ok(Some(signal)),
+            Some(_) => Ok(Some(Delivery::Due(signal))),
             None => {
                 self.server.link.visit.set_permission(Permission { pid, is_granted: false });
                 let (sql, role) = (Signal::permission_query(), [role.into_boxed_bytes()]);

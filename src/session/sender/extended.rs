@@ -20,11 +20,13 @@ impl<'a> Sender<'a> {
         }
         let text = message.is_whole().then(|| parse.text()).transpose()?;
         let read = text.map(|text| (text, self.judge(text)));
-        // By its Bind, a discard would be part of its transaction.
-        if let Some((_, judged)) = read.as_ref().filter(|_| !self.server.link.flow.is_unsynced())
-            && let Some(route) = self.hide_leftovers(PARSE, judged)
-        {
-            return Ok(route);
+        // By its Bind, this would be part of its transaction.
+        if let Some((text, judged)) = read.as_ref().filter(|_| !self.server.link.flow.is_unsynced()) {
+            if self.server.link.visit.may_leave() && self.leaves(message, judged, text) {
+                return Ok(Route::Held);
+            } else if let Some(route) = self.hide_leftovers(PARSE, judged) {
+                return Ok(route);
+            }
         }
         let binds_next = self.input.get(self.at + message.header.len) == Some(&BIND);
         Ok(self.naming().define(&parse, read, binds_next))

@@ -56,13 +56,14 @@ impl Rig {
         }
     }
 
-    /// Whether a stranger can get this backend, or its place if it knows a custom setting that the stranger does not.
-    /// Spare ones may suit better, so each stranger pins its own.
+    /// Whether a stranger can get this backend, or its place. Spare ones may suit better, so each stranger pins
+    /// its own. It looks first, since it would not pin one that knows a custom setting.
     pub fn can_be_taken(&self, pid: u32) -> bool {
         let mut strangers = Vec::new();
         let taken = (0..self.db.backends().len().min(MOST_BACKENDS_SEARCHED)).any(|_| {
             let mut stranger = self.client();
-            let found = stranger.value("select pg_backend_pid(), pg_advisory_lock_shared(-1, -1)") == pid.to_string();
+            let found = stranger.pid() == pid
+                || stranger.value("select pg_backend_pid(), pg_advisory_lock_shared(-1, -1)") == pid.to_string();
             strangers.push(stranger);
             found
         });
