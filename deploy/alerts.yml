@@ -25,7 +25,7 @@ groups:
           severity: critical
         annotations:
           summary: A lock was found on a shared backend, and was released
-          description: SHOW LOCK_EVENTS names the clients that could have taken it. lock_detection = "always" prevents this.
+          description: SHOW LOCK_EVENTS names the clients that could have taken it.
 
       - alert: LockkeeperLockLost
         expr: increase(lockkeeper_lock_events_total{event="lost"}[10m]) > 0

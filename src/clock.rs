@@ -65,6 +65,14 @@ impl Add<Duration> for Moment {
 pub struct AtomicMoment(AtomicU64);
 
 impl AtomicMoment {
+    /// Moves it only to an earlier time.
+    #[inline]
+    pub fn lower(&self, moment: Moment) {
+        if moment < self.get() {
+            self.0.fetch_min(moment.0, Ordering::Relaxed);
+        }
+    }
+
     pub fn new(moment: Moment) -> AtomicMoment {
         AtomicMoment(AtomicU64::new(moment.0))
     }

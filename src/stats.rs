@@ -22,6 +22,7 @@ pub enum Count {
     StatementReplays,
     Sweeps,
     Snapshots,
+    Checks,
     Connects,
 }
 

@@ -71,7 +71,8 @@ impl Backend {
     /// Learns the backend's settings, after `known` were set. `effects` say whether others may have been.
     async fn read_settings(&mut self, effects: Effects, known: &Vars) -> Result<Findings, QueryError> {
         let doubt = SettingsDoubt::after_setting(known);
-        let findings = self.probe(Question { effects, settings: doubt.names().to_vec() }).await?;
+        let findings =
+            self.probe(Question { effects, settings: doubt.names().to_vec(), ..Question::default() }).await?;
         let state = self.link.state_mut();
         if let Some(settings) = doubt.resolve(&findings, state.user(), state.settings(), state.settings()) {
             state.note_settings(settings);

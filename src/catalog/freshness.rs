@@ -1,17 +1,20 @@
 //! The current snapshot of one database, and the rule for when it is stale.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 
-use super::Snapshot;
+use super::{Scope, Snapshot};
+use crate::clock::{AtomicMoment, Moment};
 use crate::sql::Effects;
 
 /// Every probe after opaque code reads each of these.
 const MAX_CUSTOM_SETTINGS: usize = 500;
+
+const HORIZONS_KEPT: usize = 16;
 
 /// Shared by all catalogs, so that no verdict from one database is believed in another.
 static LAST_VERSION: AtomicU64 = AtomicU64::new(0);
@@ -22,6 +25,7 @@ pub struct Catalog {
     /// The snapshot's version while it can be believed, and zero otherwise.
     trusted: AtomicU64,
     has_nameless: AtomicBool,
+    checked: AtomicMoment,
     state: Mutex<State>,
     custom_settings: Mutex<BTreeSet<Box<[u8]>>>,
     sequences_read: AtomicBool,
@@ -34,8 +38,8 @@ struct State {
     changes: u64,
     /// The count when the snapshot's read began.
     changes_read: Option<u64>,
-    /// No fingerprint has vouched for the snapshot lately.
-    expired: bool,
+    /// Those of the latest snapshots, by version.
+    horizons: VecDeque<(u64, u32)>,
     failure: Option<String>,
     unexplained_stray: bool,
 }
@@ -95,8 +99,31 @@ impl Catalog {
         self.update(|state| state.changes += 1);
     }
 
-    pub fn set_expired(&self, expired: bool) {
-        self.update(|state| state.expired = expired);
+    /// Takes a fingerprint as the server gives it now, and says whether it is the snapshot's.
+    pub fn check(&self, scope: Scope, fingerprint: &[u8], now: Moment) -> bool {
+        let is_same = self.snapshot().fingerprints[scope as usize] == fingerprint;
+        if !is_same {
+            self.changed();
+        } else if scope == Scope::Code {
+            self.note_checked(now);
+        }
+        is_same
+    }
+
+    pub fn note_checked(&self, now: Moment) {
+        self.checked.set(now);
+    }
+
+    /// When its routines, views and triggers were last found unchanged.
+    #[inline]
+    pub fn checked(&self) -> Moment {
+        self.checked.get()
+    }
+
+    /// The oldest transaction whose definitions this version may lack.
+    pub fn horizon(&self, version: u64) -> Option<u32> {
+        let horizons = &self.state.lock().horizons;
+        horizons.iter().rfind(|(known, _)| *known <= version || version == 0).or(horizons.front()).map(|(_, xid)| *xid)
     }
 
     pub fn set_unexplained_stray(&self, found: bool) {
@@ -120,8 +147,12 @@ impl Catalog {
                 self.note_custom_setting(name);
             }
             self.has_nameless.store(!snapshot.nameless.always.is_empty(), Ordering::SeqCst);
+            if state.horizons.len() == HORIZONS_KEPT {
+                state.horizons.pop_front();
+            }
+            state.horizons.push_back((snapshot.version, snapshot.horizon));
             self.snapshot.store(Arc::new(snapshot));
-            (state.changes_read, state.expired, state.failure) = (Some(reading.0), false, None);
+            (state.changes_read, state.failure) = (Some(reading.0), None);
         });
     }
 
@@ -169,8 +200,6 @@ impl State {
             Some("a transaction with DDL is running")
         } else if self.changes_read != Some(self.changes) {
             Some(self.failure.as_deref().unwrap_or("the catalog is due to be read"))
-        } else if self.expired {
-            Some("the catalog has not been checked for changes lately")
         } else {
             None
         }

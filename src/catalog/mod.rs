@@ -9,7 +9,7 @@ mod routine;
 mod tree;
 
 pub use freshness::{Catalog, Definition, Reading};
-pub use queries::{PRELUDE, Scope, fingerprint_query};
+pub use queries::{FIRST_USER_OID, PRELUDE, Scope, fingerprint_query};
 pub use reader::Reader;
 
 use crate::sql::{Effects, Vocabulary, Watch};
@@ -32,6 +32,8 @@ pub struct Snapshot {
     pub caches_sequences: bool,
     /// Not everyone may call `pg_cancel_backend` and `pg_terminate_backend`.
     pub restricts_signals: bool,
+    /// No transaction older than this one has made a definition that it lacks.
+    pub horizon: u32,
     pub fingerprints: [Vec<u8>; 2],
 }
 

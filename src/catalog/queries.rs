@@ -14,55 +14,65 @@ pub const FIRST_USER_OID: u32 = 16384;
 /// The catalogs that one fingerprint covers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
-    /// Routines, triggers, rules and policies.
+    /// Routines, views, triggers, defaults, rules and policies.
     Code,
     /// The catalogs that grow with the number of tables.
     Tables,
 }
 
 /// One row, whose last column changes when the catalogs do. Temporary objects do not count.
+/// That of [`Scope::Code`] runs under any `search_path`, and as often as clients run such code.
 pub fn fingerprint_query(scope: Scope) -> String {
-    let part = |catalog: &str, value: &str, filter: &str| {
-        // Not `||`: a database's own implicit casts to text would make that ambiguous.
-        format!("(SELECT concat(count(*), ':', sum({value})) FROM {catalog} WHERE {filter})")
-    };
-    let lasting = |catalog, relation: &str, filter: &str| {
-        part(catalog, "xmin::text::int8", &format!("{relation} NOT IN (TABLE temporary_objects) AND {filter}"))
-    };
-    let own = &format!("oid >= {FIRST_USER_OID}");
-    let parts = match scope {
-        Scope::Code => vec![
-            lasting("pg_proc", "oid", own),
-            lasting("pg_trigger", "tgrelid", "NOT tgisinternal"),
-            lasting("pg_rewrite", "ev_class", own),
-            lasting("pg_policy", "polrelid", own),
-            lasting("pg_event_trigger", "oid", own),
+    const EQUALS: &str = "OPERATOR(pg_catalog.=)";
+    let own = &format!("oid OPERATOR(pg_catalog.>=) {FIRST_USER_OID}::pg_catalog.oid");
+    let views = &format!(
+        "relkind {EQUALS} 'v' AND oid {EQUALS} ANY (ARRAY(SELECT ev_class FROM pg_catalog.pg_rewrite WHERE {own}))"
+    );
+    // Each has its catalog, the object that may be temporary, and its rows.
+    let parts: &[(&str, &str, &str)] = match scope {
+        Scope::Code => &[
+            ("pg_proc", "oid", own),
+            ("pg_trigger", "tgrelid", "NOT tgisinternal"),
+            ("pg_rewrite", "ev_class", own),
+            ("pg_class", "oid", views),
+            ("pg_policy", "polrelid", "true"),
+            ("pg_attrdef", "adrelid", "true"),
+            ("pg_event_trigger", "oid", "true"),
         ],
-        Scope::Tables => vec![
-            // TRUNCATE and REFRESH give a row a new xmin, and change nothing that matters here.
-            part(
-                "pg_class",
-                "hashname(relname) # oid::int4",
-                "relpersistence <> 't' AND relkind IN ('r', 'p', 'v', 'm', 'f')",
-            ),
-            lasting("pg_attrdef", "adrelid", "true"),
-            lasting("pg_constraint", "conrelid", "contype IN ('c', 'f')"),
-            lasting("pg_index", "indrelid", "(indexprs IS NOT NULL OR indpred IS NOT NULL)"),
-            lasting("pg_inherits", "inhrelid", "true"),
-            lasting("pg_statistic_ext", "stxrelid", "true"),
-            lasting("pg_type", "oid", "typtype = 'd'"),
-            lasting("pg_operator", "oid", own),
-            lasting("pg_cast", "oid", own),
-            lasting("pg_amproc", "oid", own),
-            lasting("pg_sequence", "seqrelid", "seqcache > 1"),
+        Scope::Tables => &[
+            ("pg_constraint", "conrelid", "contype IN ('c', 'f')"),
+            ("pg_index", "indrelid", "(indexprs IS NOT NULL OR indpred IS NOT NULL)"),
+            ("pg_inherits", "inhrelid", "true"),
+            ("pg_statistic_ext", "stxrelid", "true"),
+            ("pg_type", "oid", "typtype = 'd'"),
+            ("pg_operator", "oid", own),
+            ("pg_cast", "oid", own),
+            ("pg_amproc", "oid", own),
+            ("pg_sequence", "seqrelid", "seqcache > 1"),
         ],
     };
+    let rows = parts
+        .iter()
+        .map(|(catalog, owner, rows)| format!("SELECT xmin, {owner} FROM pg_catalog.{catalog} WHERE {rows}"));
+    // TRUNCATE and REFRESH give a table's row a new xmin, and change nothing that matters here.
+    let names = match scope {
+        Scope::Code => "NULL",
+        Scope::Tables => {
+            "(SELECT sum(hashname(relname) # oid::int4) FROM pg_class \
+             WHERE relpersistence <> 't' AND relkind IN ('r', 'p', 'v', 'm', 'f'))"
+        }
+    };
+    // This is the sum of the xmins. Their ages are far cheaper to get as numbers.
+    let sum = "pg_catalog.int8and(pg_catalog.int8mi(pg_catalog.sum(pg_catalog.age(made)), \
+               pg_catalog.int84mul(pg_catalog.count(*), pg_catalog.age('3'::pg_catalog.xid))), 4294967295)";
     format!(
-        "WITH temporary_objects AS (SELECT objid FROM pg_depend WHERE refclassid = 'pg_namespace'::regclass \
-         AND refobjid = ANY (ARRAY(SELECT oid FROM pg_namespace WHERE starts_with(nspname, 'pg_temp_')))) \
-         SELECT 'fingerprint', {}, concat_ws(' ', {});",
+        "SELECT 'fingerprint', {}, pg_catalog.concat_ws(' ', pg_catalog.count(*), {sum}, {names}) \
+         FROM ({} OFFSET 0) definitions (made, owner) WHERE NOT owner {EQUALS} ANY (\
+           SELECT objid FROM pg_catalog.pg_depend WHERE refclassid {EQUALS} 'pg_catalog.pg_namespace'::pg_catalog.regclass \
+           AND refobjid {EQUALS} ANY (ARRAY(SELECT oid FROM pg_catalog.pg_namespace \
+             WHERE nspname OPERATOR(pg_catalog.>) 'pg_temp_' AND nspname OPERATOR(pg_catalog.<) 'pg_temp_a')));",
         scope as u8,
-        parts.join(", ")
+        rows.collect::<Vec<_>>().join(" UNION ALL ")
     )
 }
 
@@ -70,6 +80,10 @@ pub fn fingerprint_query(scope: Scope) -> String {
 pub fn opening_query() -> String {
     format!(
         "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {PRELUDE} {} {}
+         SELECT 'horizon', pg_snapshot_xmin(pg_current_snapshot())::xid;
+         SELECT 'name', nspname, false FROM pg_namespace UNION SELECT 'name', relname,
+           oid >= {FIRST_USER_OID} AND (relkind = 'v' OR oid IN (SELECT polrelid FROM pg_policy))
+         FROM pg_class WHERE relpersistence <> 't' AND relkind IN ('r', 'p', 'v', 'm', 'f', 'S');
          SELECT 'keyword', word, catcode FROM pg_get_keywords();
          SELECT 'type', typname FROM pg_type WHERE typrelid = 0 AND typcategory <> 'A';
          SELECT 'cached sequence' FROM pg_sequence JOIN pg_class ON oid = seqrelid

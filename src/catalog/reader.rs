@@ -6,7 +6,7 @@ use super::graph::{Graph, Object, Runs};
 use super::queries::{self, FIRST_USER_OID};
 use super::routine::RoutineRow;
 use super::{Snapshot, tree};
-use crate::sql::{self, Effects, Function, Routine, Vocabulary, Watch};
+use crate::sql::{self, Effects, Function, Listed, Routine, Vocabulary, Watch};
 
 /// What every statement may be charged with. Any more, and each would count as DDL, or as a wait for a lock.
 const NAMELESS: Effects = Effects::OPAQUE.union(Effects::MILD).difference(Effects::ADVANCES_SEQUENCE);
@@ -68,6 +68,10 @@ impl Reader {
                     self.reserved.push(word.into());
                 }
             }
+            [b"horizon", xid] => self.snapshot.horizon = number(xid).unwrap_or(0),
+            [b"name", name, is_view] => {
+                self.snapshot.vocabulary.list(name, if is_view == b"t" { Listed::VIEW } else { Listed::empty() })
+            }
             [b"type", name] => self.snapshot.vocabulary.vouch(name),
             [b"routine", oid, name, language, source, library, traits, settings] => {
                 let oid = number(oid).unwrap_or(0);
@@ -90,6 +94,9 @@ impl Reader {
         let RoutineRow { oid, name, language, source, .. } = row;
         let vocabulary = &mut self.snapshot.vocabulary;
         vocabulary.vouch(name);
+        if oid >= FIRST_USER_OID && language != b"c" {
+            vocabulary.list(name, Listed::ROUTINE);
+        }
         vocabulary.shadows_locks |=
             oid >= FIRST_USER_OID && Function::ALL.iter().any(|(lock, _)| lock.as_bytes() == name);
         let builtin = if oid < FIRST_USER_OID { self.base.builtin_effects(name) } else { Effects::empty() };

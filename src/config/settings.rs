@@ -63,7 +63,7 @@ settings! {
     group "Locks" {
         /// Backends per database that may be pinned, or blocked on a lock, on top of the pools; `auto` is the room that the server has.
         max_pinned_connections: PinLimit = "auto" => reload;
-        /// `always` probes after every transaction, which also finds locks that C code takes.
+        /// `always` probes a backend before it passes to another client, whatever has run on it.
         lock_detection: LockDetection = "auto" => reload;
         /// How long a statement may run on with its locks after its client has left.
         abandoned_query_timeout: Duration = "5" => reload;

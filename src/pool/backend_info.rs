@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
-use super::Pool;
+use super::server::Server;
+use super::{Client, Pool};
 use crate::backend::{Backend, CancelKey};
 use crate::clock::{AtomicMoment, Moment};
 use crate::net::Address;
@@ -21,7 +22,6 @@ pub enum BackendState {
     Closing,
 }
 
-#[derive(Debug)]
 pub struct BackendInfo {
     pub id: u64,
     pub database: String,
@@ -32,9 +32,10 @@ pub struct BackendInfo {
     pub connected: Moment,
     pub holdings: Arc<Mutex<Holdings>>,
     pub activity: Activity,
+    pub(super) server: Arc<Server>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Activity {
     /// When a client last took or returned it.
     pub used: AtomicMoment,
@@ -45,17 +46,23 @@ pub struct Activity {
     pub cancels: AtomicU32,
     /// It is pinned, or blocked on a lock.
     pub is_set_aside: AtomicBool,
-    /// The sweep saw a lock on it.
+    /// When a client last gave it back for others to use.
+    pub(super) shared: AtomicMoment,
+    /// When it was last seen without a lock.
+    pub(super) lock_free: AtomicMoment,
+    /// The client that keeps it only for a doubt, and from when that one would give way to a waiter.
+    pub(super) lingerer: Mutex<Option<(Weak<Client>, Moment)>>,
+    /// It may have a lock that no client is known to own.
     pub(super) is_suspected: AtomicBool,
     state: AtomicU8,
     pins: AtomicU8,
-    /// Its latest clients, newest first.
-    clients: [AtomicU64; 4],
+    /// Its latest client.
+    client: AtomicU64,
     retired: OnceLock<&'static str>,
 }
 
 impl BackendInfo {
-    pub(super) fn new(id: u64, pool: &Pool, backend: &Backend, now: Moment) -> BackendInfo {
+    pub(super) fn new(id: u64, pool: &Pool, backend: &Backend, server: Arc<Server>, now: Moment) -> BackendInfo {
         let (stream, state) = (&backend.connection.stream, AtomicU8::new(BackendState::Upkeep as u8));
         BackendInfo {
             id,
@@ -65,6 +72,7 @@ impl BackendInfo {
             local_address: stream.socket().local_address(),
             tls: stream.tls().map(crate::tls::describe),
             connected: now,
+            server,
             holdings: backend.link.holdings().clone(),
             activity: Activity { used: AtomicMoment::new(now), state, ..Activity::default() },
         }
@@ -89,23 +97,19 @@ impl BackendInfo {
 
     /// The id of its client.
     pub fn client(&self) -> Option<u64> {
-        self.recent_clients().next().filter(|_| self.state() == BackendState::Active)
+        self.last_client().filter(|_| self.state() == BackendState::Active)
     }
 
-    pub fn recent_clients(&self) -> impl Iterator<Item = u64> {
-        self.activity.clients.iter().map(|id| id.load(Ordering::Relaxed)).filter(|&id| id != 0)
+    pub fn last_client(&self) -> Option<u64> {
+        Some(self.activity.client.load(Ordering::Relaxed)).filter(|id| *id != 0)
+    }
+
+    pub fn note_lock_free(&self, seen: Moment) {
+        self.activity.lock_free.set(seen.max(self.activity.lock_free.get()));
     }
 
     pub fn set_client(&self, id: u64, now: Moment) {
-        let clients = &self.activity.clients;
-        if clients[0].load(Ordering::Relaxed) != id {
-            let mut newer = id;
-            for slot in clients {
-                let older = slot.load(Ordering::Relaxed);
-                slot.store(newer, Ordering::Relaxed);
-                newer = older;
-            }
-        }
+        self.activity.client.store(id, Ordering::Relaxed);
         self.activity.used.set(now);
         self.set_state(BackendState::Active);
     }

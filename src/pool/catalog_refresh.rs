@@ -1,12 +1,14 @@
-//! Keeps a server database's catalog snapshot current, and has it swept while there is traffic.
+//! Keeps a server database's catalog snapshot current, where the checks that clients' transactions cause do not.
 
-use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::{Lease, Loan, Pool, ServerDatabase, sweep};
+use super::server::Server;
+use super::{Lease, Loan, Pool, ServerDatabase};
 use crate::backend::QueryError;
 use crate::catalog::{Catalog, PRELUDE, Reader, Scope, fingerprint_query};
 use crate::clock::Moment;
@@ -15,14 +17,15 @@ use crate::session::READ_COMMITTED;
 use crate::stats::Count;
 
 const PERIOD: Duration = Duration::from_secs(1);
-/// Each fingerprint is followed by a pause of this many times its cost: together, under 1% of a core.
+/// A check is followed by a pause of this many times its cost, up to `LONGEST_PERIOD`.
 const REST: u32 = 250;
+const LONGEST_PERIOD: Duration = Duration::from_secs(30);
+/// The same for all the databases of a server together: for those with traffic, and for those at rest.
+const SERVER_RESTS: [u32; 2] = [200, 600];
 /// As `REST`, for reading the whole snapshot while DDL keeps coming.
 const READING_REST: u32 = 5;
-/// If no backend has come free by this long after a check is due, one is opened.
-const PATIENCE: Duration = Duration::from_secs(1);
-/// A snapshot whose check is this late is not believed.
-const EXPIRY: Duration = Duration::from_millis(1500);
+/// A reading costs about this many checks.
+const READING_COST: u32 = 6;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -34,17 +37,17 @@ pub struct Schedule {
 
 #[derive(Default)]
 struct Times {
-    /// For each scope.
-    fingerprints_due: [Moment; 2],
+    checked: Moment,
+    /// What that took, more or less, so that databases which began together do not stay so.
+    check_cost: Duration,
+    server: Weak<Server>,
     reading_allowed: Moment,
     traffic: Moment,
-    /// When the last sweep began.
-    swept: Moment,
-    sweeps: usize,
     /// When a snapshot last showed a new way to leave state behind.
     learned: Option<Moment>,
     has_stray: bool,
-    is_expired: bool,
+    /// No backend may serve before the snapshot has been read again.
+    is_void: bool,
     /// What the log last said about probing every transaction.
     reported: Option<String>,
 }
@@ -58,7 +61,7 @@ impl Schedule {
     /// The name may mean another database now, so the next backend reads the snapshot before it serves.
     pub fn start_over(&self, catalog: &Catalog) {
         let mut times = self.times.lock();
-        times.is_expired = true;
+        times.is_void = true;
         times.reading_allowed = Moment::default();
         drop(times);
         catalog.changed();
@@ -72,8 +75,16 @@ impl Schedule {
 }
 
 impl Times {
-    fn needs_sweep(&self) -> bool {
-        self.traffic > self.swept
+    fn note_check(&mut self, started: Moment, cost: Duration, lease: &Lease) {
+        self.checked = started;
+        self.check_cost = cost.mul_f64(rand::random_range(0.5..1.5));
+        self.server = Arc::downgrade(&lease.info.server);
+    }
+
+    fn is_check_due(&self, now: Moment) -> bool {
+        let databases = self.server.upgrade().map_or(1, |server| server.database_count());
+        let shared = self.check_cost * SERVER_RESTS[usize::from(self.traffic <= self.checked)] * (databases.max(1) - 1);
+        now >= self.checked + (self.check_cost * REST).clamp(PERIOD, LONGEST_PERIOD).max(shared)
     }
 
     fn report_probing(&mut self, database: &ServerDatabase) {
@@ -100,67 +111,46 @@ pub fn tend(pool: &Arc<Pool>, database: &Arc<ServerDatabase>, activity: Activity
     if activity.had_traffic {
         times.traffic = now;
     }
-    let (check_due, is_shared) = (times.fingerprints_due[0], pool.config().policy.mode != PoolMode::Session);
-    if now > check_due + EXPIRY && !std::mem::replace(&mut times.is_expired, true) {
-        database.catalog.set_expired(true);
-        if is_shared && pool.lanes().is_saturated() && activity.has_clients && database.catalog.snapshot().version != 0
-        {
-            times.report_probing(database);
-        }
-    }
-    let is_sweep_due = times.needs_sweep() && now >= times.swept + PERIOD;
     let is_reading_due = database.catalog.needs_reading() && now >= times.reading_allowed;
-    let is_due = is_sweep_due || activity.has_clients && (now >= check_due || is_reading_due);
+    let is_due = activity.has_clients && (times.is_check_due(now) || is_reading_due);
     if !is_due || !pool.database.allows_upkeep(now) || database.schedule.running.try_lock().is_err() {
         return;
     }
     let Ok(asking) = pool.upkeep.clone().try_lock_owned() else { return };
-    // With several hosts, each has its turn.
-    let endpoints: Vec<_> = pool.backends().iter().map(|info| info.key.endpoint.clone()).collect();
-    let (endpoint, is_failing) = (endpoints.get(times.sweeps % endpoints.len().max(1)), pool.outage().is_some());
-    if endpoint.is_none() && (!is_reading_due || is_failing || !pool.greetings.has_met_server()) {
+    let idle = Loan::idle(pool, |lease| Arc::ptr_eq(&lease.server_database, database));
+    let may_open = is_reading_due && pool.outage().is_none() && pool.greetings.has_met_server();
+    let is_shared = pool.config().policy.mode != PoolMode::Session;
+    if idle.is_none() && !(is_shared && (may_open || activity.had_traffic)) {
         return;
     }
-    let is_here = |lease: &Lease| Arc::ptr_eq(&lease.server_database, database);
-    let idle = Loan::idle(pool, |lease| is_here(lease) && Some(&lease.info.key.endpoint) == endpoint)
-        .or_else(|| Loan::idle(pool, is_here));
-    // Another pool of the server database may have one idle, and gets a tick to offer it.
-    if idle.is_none() && (now < check_due + PERIOD / 5 && !is_reading_due || !is_shared) {
-        return;
-    }
-    let opens_at = match is_reading_due {
-        _ if is_failing => Moment::NEVER,
-        true => now,
-        false if times.needs_sweep() || !times.is_expired => check_due + PATIENCE,
-        false => Moment::NEVER,
-    };
+    let opens_at = if may_open { now } else { Moment::NEVER };
     let pool = pool.clone();
     tokio::spawn(async move {
         let waited = async { timeout(PERIOD, Loan::ahead(&pool, opens_at)).await.ok()?.ok() };
         let Some(mut loan) = (if idle.is_some() { idle } else { waited.await }) else { return };
         if let Ok(_running) = loan.server_database.clone().schedule.running.try_lock() {
-            _ = timeout(TIMEOUT, run(&mut loan, true)).await;
+            _ = timeout(TIMEOUT, run(&mut loan)).await;
         }
         drop(asking);
     });
 }
 
-/// A client's first statement is judged by a snapshot that has been read, and checked lately.
+/// A client's first statement is judged by a snapshot that has been read.
 pub async fn before_first_use(lease: &mut Lease) -> Result<(), QueryError> {
     let database = lease.server_database.clone();
-    let is_needed = || database.schedule.times.lock().is_expired || database.catalog.snapshot().version == 0;
+    let is_needed = || database.schedule.times.lock().is_void || database.catalog.snapshot().version == 0;
     if !is_needed() {
         return Ok(());
     }
     let Ok(_running) = timeout(PERIOD * 2, database.schedule.running.lock()).await else { return Ok(()) };
-    if is_needed() { timeout(TIMEOUT, run(lease, false)).await.unwrap_or(Ok(())) } else { Ok(()) }
+    if is_needed() { timeout(TIMEOUT, run(lease)).await.unwrap_or(Ok(())) } else { Ok(()) }
 }
 
 /// Fails only if the backend is broken.
-async fn run(lease: &mut Lease, sweeps: bool) -> Result<(), QueryError> {
+async fn run(lease: &mut Lease) -> Result<(), QueryError> {
     let database = lease.server_database.clone();
     let (catalog, times) = (&database.catalog, &database.schedule.times);
-    let mut result = if catalog.snapshot().version == 0 { Ok(()) } else { check(lease, &database, sweeps).await };
+    let mut result = if catalog.needs_reading() { Ok(()) } else { check(lease, &database).await };
     if result.is_ok() && catalog.needs_reading() && Moment::now() >= times.lock().reading_allowed {
         result = read(lease, &database).await;
     }
@@ -172,8 +162,8 @@ async fn run(lease: &mut Lease, sweeps: bool) -> Result<(), QueryError> {
         }
         return Ok(());
     };
-    (times.fingerprints_due[0], times.swept, times.is_expired) = (now + PERIOD, now, true);
-    catalog.set_expired(true);
+    times.checked = now;
+    catalog.changed();
     let QueryError::Failed(error) = error else { return Err(error) };
     times.reading_allowed = now + PERIOD;
     catalog.fail(format!("the catalog cannot be read: {error}"));
@@ -181,33 +171,14 @@ async fn run(lease: &mut Lease, sweeps: bool) -> Result<(), QueryError> {
     Ok(())
 }
 
-async fn check(lease: &mut Lease, database: &ServerDatabase, sweeps: bool) -> Result<(), QueryError> {
-    let (catalog, times) = (&database.catalog, &database.schedule.times);
-    for scope in [Scope::Code, Scope::Tables] {
-        let started = Moment::now();
-        if started < times.lock().fingerprints_due[scope as usize] && !times.lock().is_expired {
-            continue;
-        }
-        let mut fingerprint = Vec::new();
-        let sql = format!("{READ_COMMITTED}{PRELUDE}{}", fingerprint_query(scope));
-        lease.backend.query(&sql, |row| fingerprint = row.last().copied().unwrap_or_default().into()).await?;
-        if fingerprint != catalog.snapshot().fingerprints[scope as usize] {
-            catalog.changed();
-        }
-        // A slow answer may be the network's, or a busy machine's, so the pause has a bound.
-        let longest = if scope == Scope::Code { PERIOD } else { PERIOD * 30 };
-        times.lock().fingerprints_due[scope as usize] =
-            started + (Moment::now().since(started) * REST).clamp(PERIOD, longest);
+async fn check(lease: &mut Lease, database: &ServerDatabase) -> Result<(), QueryError> {
+    let (scopes, started, mut fingerprints) = ([Scope::Code, Scope::Tables], Moment::now(), Vec::new());
+    let sql = format!("{READ_COMMITTED}{PRELUDE}{}", scopes.map(fingerprint_query).concat());
+    lease.backend.query(&sql, |row| fingerprints.extend(row.last().map(|last| last.to_vec()))).await?;
+    for (scope, fingerprint) in scopes.into_iter().zip(fingerprints) {
+        database.catalog.check(scope, &fingerprint, started);
     }
-    times.lock().is_expired = false;
-    catalog.set_expired(false);
-    if sweeps && times.lock().needs_sweep() {
-        let started = Moment::now();
-        sweep::run(lease, started).await?;
-        let mut times = times.lock();
-        times.swept = started;
-        times.sweeps += 1;
-    }
+    database.schedule.times.lock().note_check(started, Moment::now().since(started), lease);
     Ok(())
 }
 
@@ -224,6 +195,7 @@ async fn read(lease: &mut Lease, database: &Arc<ServerDatabase>) -> Result<(), Q
     let has_news = old.version != 0 && snapshot.watches_more_than(&old);
     if has_news {
         for info in lease.pool().database.pooler.backends_at(database).iter().filter(|info| info.connected < started) {
+            info.activity.is_suspected.store(true, Ordering::Relaxed);
             info.retire("it may have run code that is now watched");
         }
     }
@@ -233,8 +205,9 @@ async fn read(lease: &mut Lease, database: &Arc<ServerDatabase>) -> Result<(), Q
         catalog.set_unexplained_stray(true);
     }
     times.reading_allowed = now + now.since(started) * READING_REST;
-    times.is_expired = false;
-    times.fingerprints_due = [started + PERIOD, times.fingerprints_due[1].max(started + PERIOD)];
+    times.is_void = false;
+    times.note_check(started, now.since(started) / READING_COST, lease);
+    catalog.note_checked(started);
     catalog.publish(reading, snapshot);
     if !catalog.needs_reading() {
         times.report_probing(database);

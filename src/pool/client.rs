@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::accounts::Recipient;
-use super::{Clean, Database, User, keys};
+use super::{Clean, Database, Lease, User, keys};
 use crate::clock::{AtomicMoment, Moment};
 use crate::net::Address;
 use crate::session::{Note, Vars};
@@ -30,7 +30,6 @@ pub enum ClientState {
 /// The end of a wait for a backend.
 pub type Grant = Result<Clean, Report>;
 
-#[derive(Debug)]
 pub enum Order {
     /// The sender is dropped once the server has the cancel, or there is nothing to cancel.
     Cancel(oneshot::Sender<()>),
@@ -40,6 +39,10 @@ pub enum Order {
     Refresh,
     /// Its turn, or the pin permit that it waits for, may have come.
     Retry,
+    /// Its doubt may have an answer, or its backend is wanted.
+    Settle,
+    /// It has left a lock on this backend. It sends the backend back if it cannot take it.
+    Adopt(Box<Lease>, oneshot::Sender<Box<Lease>>),
 }
 
 #[derive(Default)]

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::catalog_refresh::{self, Activity};
-use super::{Clean, Loan, Pool, PoolConfig, Pooler, sweep};
+use super::{Clean, Loan, Pool, PoolConfig, Pooler, stray, sweep};
 use crate::clock::Moment;
 use crate::stats::Count;
 
@@ -62,6 +62,7 @@ fn tick(pooler: &Pooler, queries: &mut HashMap<String, u64>, now: Moment) {
             if pool.accounts(|accounts| accounts.review(pool.id(), min_size, Moment::now())) {
                 tracing::warn!("{}/{}: taking connection from reserve_pool", database.name, pool.user.name);
             }
+            sweep::tend(&pool, now);
             catalog_refresh::tend(&pool, &config.server_database, Activity { has_clients, had_traffic }, now);
         }
     }
@@ -85,8 +86,10 @@ fn close_idle(pool: &Pool, config: &PoolConfig, now: Moment) {
     };
     for (clean, reason) in pool.extract(is_due).into_iter().zip(reasons) {
         match reason {
-            Some(reason) => clean.into_lease().close(reason),
-            None => sweep::inspect(clean.into_lease()),
+            Some(reason) if !clean.info.activity.is_suspected.load(Ordering::Relaxed) => {
+                clean.into_lease().close(reason)
+            }
+            _ => stray::inspect(clean.into_lease()),
         }
     }
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use super::accounts::{self, EntryId};
 use super::server::Server;
-use super::{BackendInfo, BackendState, Client, Pool, PoolConfig, ServerDatabase};
+use super::stray::{self, Visits};
+use super::{BackendInfo, BackendState, Client, Pool, PoolConfig, ServerDatabase, SharedCheck};
 use crate::backend::Backend;
 use crate::clock::Moment;
 use crate::config::PoolMode;
@@ -15,6 +16,10 @@ use crate::session::{Origin, PinKind, Pins, Profile, StartupProfile};
 use crate::stats::Count;
 
 const SCRUB_TIMEOUT: Duration = Duration::from_secs(1);
+/// A transaction of any kind is checked if no check has been made for this long, or for `CHECK_SHARE` for each of
+/// its server's databases.
+const CHECK_PERIOD: Duration = Duration::from_secs(1);
+const CHECK_SHARE: Duration = Duration::from_millis(40);
 
 /// An entry in the accounts: a connection from before it is opened until after it is closed, or a
 /// wait for a pin permit.
@@ -48,7 +53,8 @@ pub struct Lease {
     pub backend: Backend,
     pub info: Arc<BackendInfo>,
     pub server_database: Arc<ServerDatabase>,
-    server: Arc<Server>,
+    definitions: Arc<SharedCheck>,
+    pub(super) visits: Visits,
     /// What its session started with.
     origin: Arc<Origin>,
     /// A scrub would undo what a login trigger did, and only a new login runs that again.
@@ -74,7 +80,8 @@ impl Lease {
         config: &PoolConfig,
     ) -> Box<Lease> {
         let (pool, heard) = (&permit.pool, Moment::now());
-        let info = Arc::new(BackendInfo::new(id, pool, &backend, heard));
+        let definitions = server.definitions(&config.target.dbname);
+        let info = Arc::new(BackendInfo::new(id, pool, &backend, server, heard));
         if config.setup.settings().log_connections {
             let local = info.local_address.as_ref().unwrap_or(info.address());
             tracing::info!("{info} new connection to server (from {local})");
@@ -86,7 +93,8 @@ impl Lease {
             backend,
             info,
             server_database,
-            server,
+            definitions,
+            visits: Visits::default(),
             origin: Arc::default(),
             has_login_trigger: false,
             heard,
@@ -164,6 +172,42 @@ impl Lease {
         self.pool().accounts(|accounts| accounts.pinned(self.permit.entry, kind, now));
     }
 
+    /// For one that has a pin permit and a doubt. Says whether it has left its pool.
+    pub fn set_aside(&mut self, now: Moment) -> bool {
+        if self.has_pin_permit && !self.info.activity.is_set_aside.load(Ordering::Relaxed) {
+            self.note_pinned(PinKind::Lock, now);
+        }
+        self.has_pin_permit && self.pool().accounts(|accounts| accounts.is_outside_its_pool(self.permit.entry))
+    }
+
+    pub fn is_permit_wanted(&self) -> bool {
+        self.has_pin_permit && self.pool().database.pooler.has_pin_waiters.load(Ordering::Relaxed)
+    }
+
+    /// Its client keeps it only for a doubt, and is to be called if anyone waits for a backend after `from`.
+    pub fn offer_at(&self, from: Moment, client: &Arc<Client>) {
+        *self.info.activity.lingerer.lock() = Some((Arc::downgrade(client), from));
+        self.pool().note_offer(from);
+    }
+
+    pub fn withdraw_offer(&self) {
+        *self.info.activity.lingerer.lock() = None;
+    }
+
+    #[inline]
+    pub fn is_check_due(&self, now: Moment) -> bool {
+        let checked = self.server_database.catalog.checked();
+        now > checked + CHECK_PERIOD && now > checked + CHECK_SHARE * self.info.server.database_count()
+    }
+
+    pub fn definitions_check(&self) -> &Arc<SharedCheck> {
+        &self.definitions
+    }
+
+    pub fn locks_check(&self) -> &Arc<SharedCheck> {
+        &self.info.server.locks
+    }
+
     /// It stays with a client that holds nothing.
     pub fn note_unpinned(&mut self, now: Moment) {
         if self.has_pin_permit && self.pool().accounts(|accounts| accounts.unpin(self.permit.entry, now)) {
@@ -174,7 +218,7 @@ impl Lease {
 
     /// Its client has left a statement running that may wait for a lock, or keep one.
     pub fn watch_locks(&self, client: Arc<Client>) {
-        self.server.watch_departure(self.pool().clone(), self.info.clone(), client);
+        self.info.server.watch_departure(self.pool().clone(), self.info.clone(), client);
     }
 
     pub(super) async fn read_room(&mut self) -> Result<(), crate::backend::QueryError> {
@@ -185,7 +229,7 @@ impl Lease {
         if self.backend.link.is_clean() { Ok(Clean(self)) } else { Err(self) }
     }
 
-    pub fn close(self: Box<Self>, reason: &str) {
+    pub fn close(mut self: Box<Self>, reason: &str) {
         self.info.set_state(BackendState::Closing);
         self.pool().accounts(|accounts| accounts.closing(self.permit.entry, Moment::now()));
         let config = self.pool().config();
@@ -194,6 +238,7 @@ impl Lease {
             tracing::info!("{} closing because: {reason} (age={age}s)", self.info);
         }
         config.dialer.threads.clone().spawn(async move {
+            stray::before_close(&mut self).await;
             let Lease { backend, permit, .. } = *self;
             backend.close(&config.dialer).await;
             drop(permit);
@@ -217,6 +262,7 @@ impl Lease {
                 Ok(Ok(())) => {
                     self.info.set_pins(Pins::empty(), Moment::now());
                     self.info.activity.explained_until.set(Moment::now());
+                    self.info.note_lock_free(Moment::now());
                     self.give_back();
                 }
                 Ok(Err(error)) => self.close(&format!("the scrub failed: {error}")),
@@ -241,8 +287,13 @@ impl Clean {
     }
 
     pub(super) fn note_served(&mut self, now: Moment) {
-        self.0.has_served = true;
-        self.info.activity.used.set(now);
+        let Lease { has_served, visits, info, backend, .. } = &mut *self.0;
+        *has_served = true;
+        info.activity.used.set(now);
+        info.activity.shared.set(now);
+        if visits.add(backend.link.last_client(), now, info.activity.lock_free.get()) {
+            info.activity.is_suspected.store(true, Ordering::Relaxed);
+        }
     }
 
     pub(super) fn note_extracted(&mut self) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering, fence};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -11,7 +11,7 @@ use super::accounts::{Accounts, CapId, Caps, Count, EntryId, Lanes, Limit, Need,
 use super::accounts::{Recipient, Shortage, Ticket};
 use super::greeting::Greetings;
 use super::login_check::LoginChecks;
-use super::{BackendInfo, Clean, Client, Database, Permit, PoolConfig, User, sweep};
+use super::{BackendInfo, Clean, Client, Database, Order, Pace, Permit, PoolConfig, User, stray};
 use crate::backend::Secrets;
 use crate::clock::{AtomicMoment, Moment};
 use crate::session::{PinKind, Profile, Registry, Vars};
@@ -33,6 +33,10 @@ pub struct Pool {
     pub registry: Registry,
     pub greetings: Greetings,
     pub logins: LoginChecks,
+    /// Of the probes that serve one backend alone.
+    pub probes: Pace,
+    /// No client that keeps a backend for a doubt would give way before this.
+    first_offer: AtomicMoment,
     /// Held while it is asked for a backend for upkeep.
     pub(super) upkeep: Arc<tokio::sync::Mutex<()>>,
     /// The host to try first.
@@ -86,6 +90,8 @@ impl Pool {
                 registry,
                 greetings,
                 logins,
+                probes: Pace::default(),
+                first_offer: AtomicMoment::new(Moment::NEVER),
                 upkeep,
                 next_host,
                 used,
@@ -223,10 +229,40 @@ impl Pool {
     /// `recipient` gets a backend or an error.
     pub fn wait(&self, need: Need, recipient: Arc<dyn Recipient<Clean>>) -> Ticket<Clean> {
         let ticket = self.lanes.wait(own_lane(), need, recipient);
+        if self.first_offer.get() != Moment::NEVER {
+            self.call_lingerers(Moment::now());
+        }
         if !self.lanes.is_saturated() {
             self.serve();
         }
         ticket
+    }
+
+    /// Call this before [`Pool::wanted_since`], so that either this one sees a waiter or the waiter sees it.
+    pub(super) fn note_offer(&self, from: Moment) {
+        self.first_offer.lower(from);
+        fence(Ordering::SeqCst);
+    }
+
+    /// Since when anyone has waited for one of its backends. `NEVER` if nobody does.
+    pub fn wanted_since(&self, now: Moment) -> Moment {
+        self.lanes.oldest_wait().min(if self.lanes.is_recalled() { now } else { Moment::NEVER })
+    }
+
+    fn call_lingerers(&self, now: Moment) {
+        if now < self.first_offer.get() {
+            return;
+        }
+        self.first_offer.set(Moment::NEVER);
+        for info in self.backends() {
+            let mut lingerer = info.activity.lingerer.lock();
+            let due = lingerer.take_if(|(_, from)| *from <= now);
+            self.first_offer.lower(lingerer.as_ref().map_or(Moment::NEVER, |(_, from)| *from));
+            drop(lingerer);
+            if let Some(client) = due.and_then(|(client, _)| client.upgrade()) {
+                client.order(Order::Settle);
+            }
+        }
     }
 
     /// `client` is called when it should ask for its pin permit again.
@@ -248,10 +284,10 @@ impl Pool {
     }
 
     pub(super) fn put(&self, mut clean: Clean, config: &PoolConfig, now: Moment) {
-        if let Some(reason) = clean.info.retirement().or_else(|| clean.expiry(config, now)) {
+        if clean.info.activity.is_suspected.load(Ordering::Relaxed) {
+            stray::inspect(clean.into_lease());
+        } else if let Some(reason) = clean.info.retirement().or_else(|| clean.expiry(config, now)) {
             clean.into_lease().close(reason);
-        } else if clean.info.activity.is_suspected.load(Ordering::Relaxed) {
-            sweep::inspect(clean.into_lease());
         } else if clean.rest(now) || self.lanes.is_recalled() {
             self.accounts(|accounts| accounts.release(clean, own_lane(), now));
         } else if self.lanes.offer(own_lane(), clean, now) {

@@ -47,6 +47,8 @@ pub struct Pooler {
     /// When a client last changed what new sessions start with, on any server.
     pub defaults_altered: AtomicMoment,
     accounts: Mutex<Accounts<Clean>>,
+    /// As the accounts last had it.
+    pub(super) has_pin_waiters: AtomicBool,
     /// The one that all pools are under.
     cap: CapId,
     /// By what each says of itself.
@@ -62,7 +64,11 @@ pub struct Pooler {
     last_id: AtomicU64,
 }
 
-fn shared<K: std::hash::Hash + Eq, T>(all: &Mutex<HashMap<K, Weak<T>>>, key: K, create: impl FnOnce() -> T) -> Arc<T> {
+pub(super) fn shared<K: std::hash::Hash + Eq, T>(
+    all: &Mutex<HashMap<K, Weak<T>>>,
+    key: K,
+    create: impl FnOnce() -> T,
+) -> Arc<T> {
     let mut all = all.lock();
     let slot = all.entry(key).or_default();
     let value = slot.upgrade().unwrap_or_else(|| Arc::new(create()));
@@ -82,6 +88,7 @@ impl Pooler {
             defaults_altered: AtomicMoment::default(),
             cap: accounts.add_cap(Limit::new("the process", 0)),
             accounts: Mutex::new(accounts),
+            has_pin_waiters: AtomicBool::new(false),
             servers: Mutex::default(),
             clients: DashMap::default(),
             client_count: AtomicUsize::new(0),
@@ -102,6 +109,7 @@ impl Pooler {
     pub(super) fn accounts<T>(&self, event: impl FnOnce(&mut Accounts<Clean>) -> T) -> T {
         let mut accounts = self.accounts.lock();
         let (result, actions) = (event(&mut accounts), accounts.take_actions());
+        self.has_pin_waiters.store(accounts.has_pin_waiters(), Ordering::Relaxed);
         drop(accounts);
         for action in actions {
             match action {

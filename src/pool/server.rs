@@ -1,16 +1,16 @@
 //! One real server, known by what it says of itself: the room that it has, and the locks on it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::accounts::{CapId, EntryId, Limit};
-use super::{BackendInfo, Client, Order, Pool, internal_query};
+use super::{BackendInfo, Client, Order, Pool, SharedCheck, internal_query};
 use crate::backend::{Backend, ConnectionLimit, QueryError, Room};
-use crate::clock::Moment;
+use crate::clock::{AtomicMoment, Moment};
 use crate::wire::{Report, sqlstate};
 
 /// The server is asked less and less often about a departed client's statement.
@@ -24,6 +24,12 @@ pub struct Server {
     /// `None` while nothing watches them.
     departures: Mutex<Option<Vec<Departure>>>,
     has_news: Notify,
+    pub locks: Arc<SharedCheck>,
+    /// For each database that has backends here.
+    definitions: Mutex<HashMap<String, Weak<SharedCheck>>>,
+    /// When the last sweep began.
+    pub swept: AtomicMoment,
+    pub sweep_due: AtomicMoment,
 }
 
 /// A statement whose client has left. Only the server knows whether it waits for a lock, holds one, or has none.
@@ -50,10 +56,6 @@ impl Lockers {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub fn has(&self, pid: u32) -> bool {
         self.0.contains_key(&pid)
     }
@@ -62,6 +64,7 @@ impl Lockers {
 impl Server {
     /// Asks a backend which server it is on and how much room that has, and tells the accounts.
     pub async fn read(backend: &mut Backend, pool: &Pool, entry: EntryId) -> Result<Arc<Server>, QueryError> {
+        let located = pool.accounts(|accounts| accounts.located());
         let room = Room::read(backend).await?;
         pool.config().server_database.note_server(&backend.key.endpoint.address, &room.identity);
         let server = pool.database.pooler.server(room.identity);
@@ -73,13 +76,24 @@ impl Server {
                     Limit { name, connections: size.saturating_sub(reserved), pinned: None, margin: Some(size / 10) };
                 readings.push((caps.entry(key).or_insert_with(|| accounts.add_cap(limit)).clone(), limit, in_use));
             }
+            // These count as this process's own by now, and the server's count may be older than they are.
+            let newcomers = accounts.located() - located;
             accounts.locate(entry, pool.caps_with(readings.iter().map(|(cap, ..)| cap.clone()).collect()));
             for (cap, limit, in_use) in readings {
-                accounts.note_reading(&cap, limit, in_use);
+                accounts.note_reading(&cap, limit, in_use + newcomers);
             }
         });
         drop(caps);
         Ok(server)
+    }
+
+    pub fn definitions(&self, dbname: &str) -> Arc<SharedCheck> {
+        self.definitions.lock().retain(|_, check| check.strong_count() > 0);
+        super::pooler::shared(&self.definitions, dbname.into(), SharedCheck::default)
+    }
+
+    pub fn database_count(&self) -> u32 {
+        self.definitions.lock().len() as u32
     }
 
     /// Ends the client if its statement waits for a lock, or holds one past `abandoned_query_timeout`.

@@ -1,57 +1,72 @@
-//! Finds the locks that no client is known to own.
+//! Finds the locks that no client is known to own, with one reading for a whole server.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::server::Lockers;
-use super::{BackendState, EventKind, Lease, LockEvent};
-use crate::backend::QueryError;
+use tokio::time::timeout;
+
+use super::server::{Lockers, Server};
+use super::{Lease, Loan, Pool};
 use crate::catalog::PRELUDE;
 use crate::clock::Moment;
-use crate::session::{Question, READ_COMMITTED};
-use crate::sql::Effects;
+use crate::session::READ_COMMITTED;
 use crate::stats::Count;
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+const PERIOD: Duration = Duration::from_secs(1);
+/// A slow sweep is followed by a pause of this many times its duration, up to `LONGEST_PAUSE`.
+const REST: u32 = 100;
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Marks the backends of this one's database that have a lock which their clients did not ask for.
-pub async fn run(lease: &mut Lease, started: Moment) -> Result<(), QueryError> {
-    let mut lockers = Lockers::default();
-    lease.backend.query(&format!("{READ_COMMITTED}{PRELUDE}{}", Lockers::QUERY), |row| lockers.add(row)).await?;
-    let database = &lease.pool().database;
-    database.counters().add(Count::Sweeps, 1);
-    if lockers.is_empty() {
-        return Ok(());
+/// Starts a sweep on a backend of this pool, if one of them has been shared since its server's last.
+pub fn tend(pool: &Arc<Pool>, now: Moment) {
+    let backends = pool.backends();
+    let is_due = |server: &Server, shared| shared > server.swept.get() && now >= server.sweep_due.get();
+    let mut pooled = backends.iter().filter(|info| !info.activity.is_set_aside.load(Ordering::Relaxed));
+    let Some(info) = pooled.find(|info| is_due(&info.server, info.activity.shared.get())) else { return };
+    let Some(asking) = pool.upkeep.clone().try_lock_owned().ok().filter(|_| pool.database.allows_upkeep(now)) else {
+        return;
+    };
+    let idle = Loan::idle(pool, |lease| Arc::ptr_eq(&lease.info.server, &info.server)).filter(claim);
+    let pool = pool.clone();
+    tokio::spawn(async move {
+        let waited = async { timeout(PERIOD, Loan::ahead(&pool, Moment::NEVER)).await.ok()?.ok().filter(claim) };
+        if let Some(mut loan) = if idle.is_some() { idle } else { waited.await } {
+            _ = timeout(TIMEOUT, run(&mut loan)).await;
+        }
+        drop(asking);
+    });
+}
+
+/// Says whether no other pool has been quicker.
+fn claim(loan: &Loan) -> bool {
+    let (due, now) = (&loan.info.server.sweep_due, Moment::now());
+    let is_due = now >= due.get();
+    if is_due {
+        due.set(now + PERIOD);
     }
-    for info in database.pooler.backends_at(&lease.server_database) {
-        let is_here = info.address() == lease.info.address();
-        if lockers.has(info.pid()) && is_here && info.activity.explained_until.get() < started {
+    is_due
+}
+
+/// Marks the backends that have a lock which their clients did not ask for.
+async fn run(lease: &mut Lease) {
+    let (mut lockers, server, started) = (Lockers::default(), lease.info.server.clone(), Moment::now());
+    let answer =
+        lease.backend.query(&format!("{READ_COMMITTED}{PRELUDE}{}", Lockers::QUERY), |row| lockers.add(row)).await;
+    server.swept.set(started);
+    server.sweep_due.set(started + (Moment::now().since(started) * REST).clamp(PERIOD, LONGEST_PAUSE));
+    let database = &lease.pool().database;
+    if let Err(error) = answer {
+        return tracing::debug!("{} could not look for stray locks: {error}", lease.info);
+    }
+    database.counters().add(Count::Sweeps, 1);
+    let backends = database.pooler.pools().into_iter().flat_map(|pool| pool.backends());
+    for info in backends.filter(|info| Arc::ptr_eq(&info.server, &server)) {
+        if !lockers.has(info.pid()) {
+            info.note_lock_free(started);
+        } else if info.activity.explained_until.get() < started {
             info.activity.is_suspected.store(true, Ordering::Relaxed);
         }
     }
-    Ok(())
-}
-
-/// The sweep saw a lock on this backend, which is now idle and should have none.
-pub fn inspect(mut lease: Box<Lease>) {
-    lease.info.set_state(BackendState::Upkeep);
-    let database = lease.pool().database.clone();
-    database.pooler.threads.clone().spawn(async move {
-        lease.info.activity.is_suspected.store(false, Ordering::Relaxed);
-        database.counters().add(Count::Probes, 1);
-        let probe = lease.backend.probe(Question { effects: Effects::LOCKS, settings: vec![] });
-        let Ok(Ok(findings)) = tokio::time::timeout(PROBE_TIMEOUT, probe).await else {
-            return lease.close("it could not be probed");
-        };
-        let Some(&(key, _)) = findings.locks.first() else { return lease.give_back() };
-        let clients: Vec<String> = lease.info.recent_clients().map(|id| database.pooler.describe_client(id)).collect();
-        let detail = format!(
-            "a shared backend held a lock that no client is known to own, and was closed; it last served {}",
-            clients.join(", ")
-        );
-        let event = LockEvent::new(EventKind::Stray, &database.name, detail).about(Some(key), None);
-        database.pooler.events.record(LockEvent { pid: Some(lease.info.pid()), ..event });
-        lease.server_database.schedule.note_stray(&lease.server_database.catalog);
-        lease.close("it holds a stray lock");
-    });
 }

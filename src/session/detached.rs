@@ -66,7 +66,7 @@ pub fn examine(
                 put_frame(to_client, CLOSE_COMPLETE, &[]);
             }
             _ => {
-                if let Some(demand) = demand(session, cx, message, &input[at + message.len()..], to_client)? {
+                if let Some(demand) = demand(session, cx, message, &input[at + message.len()..], Some(to_client))? {
                     let demand = match &session.postponed {
                         None => demand,
                         Some(postponed) if postponed.is_refused() => Demand::default(),
@@ -81,14 +81,20 @@ pub fn examine(
     }
 }
 
-/// `None` if the message has been answered.
+/// What the message at the start of `input` would need, were its client without a backend.
+pub fn foresee(session: &mut Session, cx: &Context<'_>, input: &[u8]) -> Demand {
+    let Ok(Some(message)) = Message::read(input, session, cx.policy) else { return Demand::default() };
+    demand(session, cx, message, &input[message.len()..], None).ok().flatten().unwrap_or_default()
+}
+
+/// `None` if the message has been answered, which only one with a `to_client` may be.
 #[inline]
 fn demand(
     session: &mut Session,
     cx: &Context<'_>,
     message: Message<'_>,
     following: &[u8],
-    to_client: &mut BytesMut,
+    to_client: Option<&mut BytesMut>,
 ) -> Result<Option<Demand>, Report> {
     let (text, parse) = match message.header.tag {
         QUERY if message.is_whole() && !cx.policy.refuses_simple_queries => (request::query_text(message.body)?, None),
@@ -106,7 +112,7 @@ fn demand(
     let (verdict, parse_name) = (&judged.verdict, parse.as_ref().map(|parse| parse.name));
     let demand = match parse {
         _ if verdict.details.is_none() && !verdict.effects.intersects(NEEDS_MORE) => Demand::default(),
-        None if session.postponed.is_none() && answer_locally(session, verdict, to_client) => {
+        None if session.postponed.is_none() && to_client.is_some_and(|out| answer_locally(session, verdict, out)) => {
             cx.counters.add(Count::Queries, 1);
             return Ok(None);
         }

@@ -18,6 +18,7 @@ const NOTABLE: Effects = Effects::WRITES
     .union(Effects::REINTERPRETS)
     .union(Effects::READS_CUSTOM)
     .union(Effects::PRECEDES_SNAPSHOT)
+    .union(Effects::RUNS_CODE)
     .complement();
 
 /// One statement on its way to the server.
@@ -61,6 +62,12 @@ impl Execution<'_> {
         let effects = if task.is_counted { verdict.effects - Effects::LOCKS } else { verdict.effects };
         link.residue.doubt(effects);
         task.doubts_locks = effects.contains(Effects::LOCKS);
+        // Its client's next statement needs the answer, to have its start-up values or its statements right.
+        if effects.intersects(Effects::RESETS | Effects::RESETS_ALL | Effects::DEALLOCATES)
+            || effects.contains(Effects::LISTED_SETTINGS) && session.may_need_own_startup()
+        {
+            link.residue.hasten();
+        }
         if effects.contains(Effects::READS_SEQUENCE) {
             cx.catalog.note_sequence_read();
         }

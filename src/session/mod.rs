@@ -3,7 +3,7 @@
 //!
 //! A [`Session`] is what a client takes from backend to backend. A [`Link`] is what is known about
 //! a backend. [`examine`] reads a client that has no backend, [`send`] and [`receive`] relay, and
-//! [`settle`] decides, between transactions, whether the backend may be shared.
+//! [`settle`] ends a transaction. The backend may be shared once [`ask`] has dealt with each [`next_doubt`].
 
 mod begin;
 mod client;
@@ -28,17 +28,17 @@ use bytes::BytesMut;
 
 pub use begin::postpone;
 pub use client::Session;
-pub use detached::{Demand, Examined, examine, prepare_locally, refuse, waiting_call};
+pub use detached::{Demand, Examined, examine, foresee, prepare_locally, refuse, waiting_call};
 pub use link::{Departure, Holdings, Link, LockNames, Note, Pins, Reply, ServerState};
 pub use origin::Origin;
 pub use permit::{PinGate, PinKind};
 pub use prepared::{MemoryBudget, Registry};
-pub use probe::{Findings, Question};
+pub use probe::{Findings, HeldLock, Question};
 pub use profile::{Profile, StartupProfile};
 pub use receiver::receive;
 pub use sender::{Sent, Stop, send};
 pub use settings::{AUTHORIZATION, Baseline, Names, READ_COMMITTED, ROLE, SettingsDoubt, Vars};
-pub use settle::settle;
+pub use settle::{Doubt, ask, next_doubt, settle};
 pub use signal::{Directory, Signal};
 
 use crate::catalog::{Catalog, Snapshot};
@@ -116,6 +116,8 @@ pub enum Event {
         names: [Box<[u8]>; 2],
     },
     ProbeFailed(Report),
+    /// The server has answered a doubt, with any locks that it was asked for. `None` vouches for no other backend.
+    Answered(Option<Vec<HeldLock>>),
     /// The client prepared a second statement by this name, and gets the server's error.
     NameTaken(Box<[u8]>),
     /// A statement that needs this database to have no sessions is on its way.

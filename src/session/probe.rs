@@ -2,9 +2,10 @@
 //!
 //! Every name in it is schema-qualified, operators too, since it runs under the client's `search_path`.
 
-use super::link::{MAX_NOTES, PREFIX};
+use super::link::{MAX_NOTES, PREFIX, ServerName};
 use super::settings::{AUTHORIZATION, NO_TIMEOUT, READ_COMMITTED, ROLE, is_identity};
 use super::{Pins, Vars};
+use crate::catalog::FIRST_USER_OID;
 use crate::sql::{Effects, Key, Mode, decode_hex, hex_of, quote};
 use crate::wire::Report;
 
@@ -13,6 +14,9 @@ const MAX_SETTINGS: usize = 1000;
 const MAX_SETTINGS_BYTES: usize = 1 << 20;
 /// A value comes in hexadecimal, beside its name.
 pub const MAX_ROW_LEN: usize = 2 * MAX_SETTINGS_BYTES + 4096;
+
+/// Of the routines and views that a stale snapshot lacks, the newest are read.
+const MAX_NEW_CODE: usize = 100;
 
 /// These end with their transaction.
 const TRANSACTION_SETTINGS: [&str; 4] =
@@ -25,6 +29,17 @@ pub struct Question {
     pub effects: Effects,
     /// The settings to read, beside those that the server lists.
     pub settings: Vec<Box<[u8]>>,
+    /// The other backends whose locks are wanted.
+    pub pids: Vec<u32>,
+    /// Code that this transaction or a later one has defined is wanted too.
+    pub horizon: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct HeldLock {
+    pub pid: u32,
+    pub key: Key,
+    pub mode: Mode,
 }
 
 impl Question {
@@ -34,20 +49,31 @@ impl Question {
             sql += NO_TIMEOUT;
         }
         if self.effects.contains(Effects::LOCKS) {
-            sql += &format!(
-                "SELECT 'lock', classid, objid, objsubid, mode FROM pg_catalog.pg_lock_status() \
-                 WHERE locktype {EQUALS} 'advisory' AND pid {EQUALS} pg_catalog.pg_backend_pid() LIMIT {MAX_NOTES};"
-            );
+            sql += &self.locks();
         }
-        sql += &self.objects();
+        if self.effects.intersects(Effects::OBJECTS) {
+            sql += &self.objects();
+        }
+        sql.extend(self.horizon.map(new_code));
         if self.effects.intersects(Effects::SETTINGS) {
             sql += &self.values();
         }
         sql
     }
 
+    fn locks(&self) -> String {
+        let pids: String = self.pids.iter().map(|pid| format!(", {pid}")).collect();
+        format!(
+            "SELECT 'lock', pid, classid, objid, objsubid, mode FROM (\
+               SELECT pid, classid, objid, objsubid, mode, pg_catalog.row_number() OVER (PARTITION BY pid) AS place \
+               FROM pg_catalog.pg_lock_status() WHERE pid {EQUALS} ANY (ARRAY[pg_catalog.pg_backend_pid(){pids}]) \
+               AND locktype {EQUALS} 'advisory') held WHERE place OPERATOR(pg_catalog.<=) {MAX_NOTES};"
+        )
+    }
+
     fn objects(&self) -> String {
         let is_shared = format!("NOT from_sql AND pg_catalog.starts_with(name, '{PREFIX}')");
+        let check = quote(ServerName::CHECK.bytes());
         let sources = [
             (Effects::LISTEN, "pg_listening_channels()".to_owned()),
             (
@@ -59,7 +85,7 @@ impl Question {
             ),
             (Effects::CURSOR, "pg_cursor() WHERE is_holdable".to_owned()),
             (Effects::PREPARED, format!("pg_prepared_statement() WHERE NOT ({is_shared})")),
-            (Effects::PREPARED, format!("pg_prepared_statement() WHERE {is_shared}")),
+            (Effects::PREPARED, format!("pg_prepared_statement() WHERE {is_shared} AND NOT name {EQUALS} {check}")),
         ];
         let count = |(effect, source): (Effects, String)| match self.effects.contains(effect) {
             true => format!("(SELECT pg_catalog.count(*) FROM pg_catalog.{source})"),
@@ -100,6 +126,26 @@ impl Question {
     }
 }
 
+/// The text of the routines and views that may name a setting which no snapshot has shown yet.
+fn new_code(horizon: u32) -> String {
+    let is_new = format!(
+        "oid OPERATOR(pg_catalog.>=) {FIRST_USER_OID}::pg_catalog.oid AND pg_catalog.age(xmin) OPERATOR(pg_catalog.>=) 0 \
+         AND pg_catalog.age(xmin) OPERATOR(pg_catalog.<=) pg_catalog.age('{horizon}'::pg_catalog.xid)"
+    );
+    // Deparsing can wait for a lock, so it is kept to what calls `set_config`.
+    let sets = "::pg_catalog.text OPERATOR(pg_catalog.~~) '%funcid 2078 %'";
+    format!(
+        "SELECT 'code', {} FROM (\
+           SELECT xmin, CASE WHEN prosqlbody{sets} THEN pg_catalog.pg_get_function_sqlbody(oid) ELSE prosrc END \
+           FROM pg_catalog.pg_proc WHERE {is_new} UNION ALL \
+           SELECT xmin, CASE WHEN ev_action{sets} THEN pg_catalog.pg_get_viewdef(ev_class) END \
+           FROM pg_catalog.pg_rewrite WHERE {is_new} OFFSET 0) code (made, body) \
+         WHERE body OPERATOR(pg_catalog.~*) 'set' AND pg_catalog.octet_length(body) OPERATOR(pg_catalog.<) {MAX_SETTINGS_BYTES} \
+         ORDER BY pg_catalog.age(made) LIMIT {MAX_NEW_CODE};",
+        hex_of("body")
+    )
+}
+
 #[derive(Debug)]
 pub struct Setting {
     pub name: Vec<u8>,
@@ -111,7 +157,8 @@ pub struct Setting {
 #[derive(Debug, Default)]
 pub struct Findings {
     pub question: Question,
-    pub locks: Vec<(Key, Mode)>,
+    pub locks: Vec<HeldLock>,
+    pub(super) new_code: Vec<Vec<u8>>,
     /// The pins that the objects call for, once the server has got that far.
     pub objects: Option<Pins>,
     pub shared_statements: Option<usize>,
@@ -145,9 +192,10 @@ impl Findings {
 
     fn read(&mut self, columns: &[&[u8]]) -> Option<()> {
         match *columns {
-            [b"lock", classid, objid, objsubid, mode] => {
+            [b"code", body] => self.new_code.push(decode_hex(body)?),
+            [b"lock", pid, classid, objid, objsubid, mode] => {
                 let key = Key::from_lock_tag(number(classid)?, number(objid)?, number(objsubid)?);
-                self.locks.push((key, Mode::from_lock_mode(mode)));
+                self.locks.push(HeldLock { pid: number(pid)?, key, mode: Mode::from_lock_mode(mode) });
             }
             [b"objects", listen, temp, cursor, prepared, shared] => {
                 let counts =

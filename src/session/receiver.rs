@@ -4,7 +4,7 @@ use memchr::memmem;
 
 use super::link::{Audience, Kind, PREFIX, Purpose, Reply, Request};
 use super::prepared::{confirm_change, confirm_shape};
-use super::settle::conclude;
+use super::settle::{conclude, conclude_check};
 use super::signal::Permission;
 use super::task::Edit;
 use super::{Actions, Context, Event, Failure, Link, Session, probe};
@@ -155,6 +155,7 @@ impl Receiver<'_> {
             (Purpose::Describe(description), PARAMETER_DESCRIPTION) => description.parameter_types = body.into(),
             (Purpose::Probe(findings), DATA_ROW) if is_whole => findings.row(&reply::texts(body)),
             (Purpose::Probe(findings), DATA_ROW) => findings.overflow(),
+            (Purpose::Check(fingerprint), DATA_ROW) => *fingerprint = reply::texts(body).pop().map(Box::from),
             (Purpose::Permission(pid), DATA_ROW) => {
                 self.link.visit.set_permission(Permission { pid: *pid, is_granted: true })
             }
@@ -200,6 +201,7 @@ impl Receiver<'_> {
                 task.finish(self.session, link, self.events);
             }
             Purpose::Probe(findings) => conclude(self.session, link, self.cx, *findings, self.events),
+            Purpose::Check(fingerprint) => conclude_check(link, self.cx, fingerprint.as_deref(), self.events),
             Purpose::Replay(Some(error)) => return Err(Failure::Replay(error)),
             Purpose::Replay(None) if is_last => {
                 link.state.note_replayed(&self.session.settings, &self.session.profile.defined)

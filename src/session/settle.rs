@@ -4,20 +4,40 @@ use super::link::{Ended, Leftover, Purpose};
 use super::outgoing::Outgoing;
 use super::settings::is_identity;
 use super::{Actions, Context, Event, Findings, Link, Pins, Question, Session, Vars};
-use crate::sql::{Effects, is_custom};
+use crate::catalog::Scope;
+use crate::sql::{self, Effects, is_custom};
 use crate::stats::Count;
 use crate::wire::Output;
 
-/// Call this when [`Link::is_between_transactions`] holds. It may send a probe.
+/// In the order in which they are settled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Doubt {
+    /// Code has run that may have been redefined from outside. One check serves a whole database.
+    Definitions,
+    /// One reading serves a whole server.
+    Locks,
+    /// Settings and objects, which only the backend itself can be asked about.
+    State,
+}
+
+impl Doubt {
+    pub const ALL: [Doubt; 3] = [Doubt::Definitions, Doubt::Locks, Doubt::State];
+}
+
+/// Call this when [`Link::is_between_transactions`] holds. Says whether a transaction has ended. With
+/// `is_check_due`, one of any kind leaves the definitions in doubt.
 #[inline]
-pub fn settle(session: &mut Session, link: &mut Link, cx: &Context<'_>, actions: &mut Actions) {
-    if let Some(ended) = link.transaction.end() {
+pub fn settle(session: &mut Session, link: &mut Link, cx: &Context<'_>, is_check_due: bool) -> bool {
+    let ended = link.transaction.end();
+    let has_ended = ended.is_some();
+    if let Some(ended) = ended {
+        if cx.policy.shares_backends() && (is_check_due || ended.effects.intersects(Effects::RESTS_ON_DEFINITIONS)) {
+            link.residue.doubt_definitions(ended.version);
+        }
         end_transaction(ended, session, link, cx);
     }
-    if link.residue.doubts(Effects::all()) {
-        probe(session, link, cx, actions);
-    }
     link.residue.settle_notes();
+    has_ended
 }
 
 #[inline]
@@ -49,32 +69,87 @@ fn end_transaction(ended: Ended, session: &mut Session, link: &mut Link, cx: &Co
     drop(ended.definition);
 }
 
-#[cold]
-fn probe(session: &mut Session, link: &mut Link, cx: &Context<'_>, actions: &mut Actions) {
-    let effects = link.residue.question(cx.policy.shares_backends());
+/// What the server must be asked next, between transactions.
+pub fn next_doubt(link: &mut Link, cx: &Context<'_>) -> Option<Doubt> {
+    if link.residue.unchecked().is_some_and(|version| !cx.catalog.trusts(version)) {
+        link.residue.distrust_definitions();
+        link.leftovers.note_transaction(Effects::ADVANCES_SEQUENCE, cx.now);
+    }
+    if !link.residue.may_ask() {
+        return None;
+    }
+    link.residue.question(cx.policy.shares_backends());
     if link.residue.doubts(Effects::HIDDEN_SETTINGS) {
         link.state.note_hidden_settings();
     }
-    if effects.is_empty() {
-        return;
-    }
+    Doubt::ALL.into_iter().find(|doubt| link.doubts(*doubt))
+}
+
+/// Sends the query for a doubt. `pids` are those of the backends that share its answer.
+#[cold]
+pub fn ask(
+    doubt: Doubt,
+    pids: Vec<u32>,
+    session: &mut Session,
+    link: &mut Link,
+    cx: &Context<'_>,
+    actions: &mut Actions,
+) {
+    let mut server = Outgoing { link, out: Output::new(&mut actions.to_server, &[]) };
+    server.close_unwanted();
+    session.examined = None;
+    let question = match doubt {
+        Doubt::Definitions => {
+            cx.counters.add(Count::Checks, 1);
+            return server.check_definitions();
+        }
+        Doubt::Locks => Question { effects: Effects::LOCKS, pids, ..Question::default() },
+        Doubt::State => state_question(server.link, cx),
+    };
+    cx.counters.add(Count::Probes, 1);
+    server.own_query(&question.query(), Purpose::Probe(Box::new(Findings::new(question))));
+}
+
+fn state_question(link: &mut Link, cx: &Context<'_>) -> Question {
+    let effects = link.residue.question(cx.policy.shares_backends()) - Effects::LOCKS;
     let mut settings = link.residue.settings_doubt().names().to_vec();
     settings.extend(link.state.settings().iter().map(|(name, _)| name.into()));
     if effects.contains(Effects::LISTED_SETTINGS) {
         settings.extend(cx.catalog.custom_settings());
     }
-    cx.counters.add(Count::Probes, 1);
-    let question = Question { effects, settings };
-    let mut out = Outgoing { link, out: Output::new(&mut actions.to_server, &[]) };
-    out.close_unwanted();
-    out.own_query(&question.query(), Purpose::Probe(Box::new(Findings::new(question))));
-    session.examined = None;
+    let horizon = link.residue.stale().and_then(|version| cx.catalog.horizon(version));
+    Question { effects, settings, pids: vec![], horizon }
+}
+
+/// Takes the answer to a check of the definitions.
+pub fn conclude_check(link: &mut Link, cx: &Context<'_>, fingerprint: Option<&[u8]>, events: &mut Vec<Event>) {
+    link.cache.set_has_check(fingerprint.is_some());
+    let is_same = fingerprint.is_some_and(|fingerprint| cx.catalog.check(Scope::Code, fingerprint, cx.now));
+    match is_same {
+        true => link.residue.note_definitions_checked(),
+        false => link.residue.distrust_definitions(),
+    }
+    events.push(Event::Answered(is_same.then(Vec::new)));
 }
 
 /// Takes the answer to a probe.
-pub fn conclude(session: &mut Session, link: &mut Link, cx: &Context<'_>, findings: Findings, events: &mut Vec<Event>) {
+pub fn conclude(
+    session: &mut Session,
+    link: &mut Link,
+    cx: &Context<'_>,
+    mut findings: Findings,
+    events: &mut Vec<Event>,
+) {
+    let has_locks = findings.question.effects.contains(Effects::LOCKS) && findings.error.is_none();
+    if has_locks {
+        link.note_locks(&findings.locks, cx.now);
+    }
+    events.push(Event::Answered(has_locks.then(|| std::mem::take(&mut findings.locks))));
+    if has_locks {
+        return;
+    }
     let had_temp = link.pins().contains(Pins::TEMP);
-    link.residue.note_objects(&findings, cx.now);
+    link.residue.note_objects(&findings);
     if !had_temp && link.pins().contains(Pins::TEMP) {
         link.leftovers.add_others(Leftover::OUTDATED_PLANS);
     }
@@ -87,6 +162,9 @@ pub fn conclude(session: &mut Session, link: &mut Link, cx: &Context<'_>, findin
         }
         return;
     }
+    if findings.question.horizon.is_some() && learn_names(link, cx, &findings.new_code) {
+        return;
+    }
     if findings.question.effects.intersects(Effects::SETTINGS) {
         let (state, origin) = (&link.state, session.origin.settings());
         let Some(found) = link.residue.settings_doubt().resolve(&findings, state.user(), state.settings(), origin)
@@ -97,6 +175,21 @@ pub fn conclude(session: &mut Session, link: &mut Link, cx: &Context<'_>, findin
         conclude_settings(session, link, cx, found);
     }
     link.residue.note_verified();
+}
+
+/// Reads code that the snapshot lacks. Says whether it names a custom setting that must be asked for too.
+fn learn_names(link: &mut Link, cx: &Context<'_>, new_code: &[Vec<u8>]) -> bool {
+    let (called_unknown, mut has_news) = (link.residue.note_new_code_read(), false);
+    for routine in new_code.iter().map(|code| sql::analyze_routine(code, &cx.snapshot().vocabulary)) {
+        if called_unknown {
+            link.residue.doubt(routine.effects & Effects::PERMANENT);
+        }
+        let doubt = link.residue.settings_doubt();
+        for name in routine.settings.iter().chain(&routine.defines).filter(|name| is_custom(name)) {
+            has_news |= !doubt.has(name) && doubt.add(name);
+        }
+    }
+    has_news
 }
 
 fn conclude_statements(session: &mut Session, link: &mut Link, shared_count: usize) {

@@ -29,7 +29,7 @@ pub fn verb_effects(verb: &[u8]) -> Effects {
         b"create" | b"alter" | b"import" => Effects::DDL | Effects::WRITES,
         b"do" => Effects::OPAQUE,
         // Index expressions run, and the table need not be named.
-        b"call" | b"refresh" | b"vacuum" | b"analyze" | b"analyse" | b"reindex" | b"cluster" => Effects::LOCKS,
+        b"refresh" | b"vacuum" | b"analyze" | b"analyse" | b"reindex" | b"cluster" => Effects::LOCKS,
         _ => Effects::empty(),
     }
 }

@@ -64,6 +64,8 @@ bitflags::bitflags! {
         const ALTERS_DEFAULTS = 1 << 32;
         /// Sets or resets the custom settings that its verdict says it defines.
         const DEFINES = 1 << 33;
+        /// Runs a user's routine, or reads what is not known to be a plain table. Others can redefine those.
+        const RUNS_CODE = 1 << 34;
     }
 }
 
@@ -85,6 +87,9 @@ impl Effects {
 
     /// A routine that the snapshot does not have may also be folded, or keep plans.
     pub const UNKNOWN: Effects = Effects::OPAQUE.union(Effects::FOLDS).union(Effects::KEEPS_PLANS);
+
+    /// A verdict with one of these is only as good as the definitions that it was made from.
+    pub const RESTS_ON_DEFINITIONS: Effects = Effects::RUNS_CODE.union(Effects::WRITES).union(Effects::DYNAMIC);
 
     /// These call for no probe and no pin.
     pub const MILD: Effects = Effects::ADVANCES_SEQUENCE
@@ -111,5 +116,6 @@ impl Effects {
         .union(Effects::BEGINS)
         .union(Effects::DEALLOCATES)
         .union(Effects::PRECEDES_SNAPSHOT)
+        .union(Effects::RUNS_CODE)
         .complement();
 }

@@ -32,7 +32,7 @@ pub use lock::{Action, Call, CallSite, Function, Key, Level, Mode};
 pub use memo::Memo;
 pub use settings::{PARSE_SETTINGS, UNKNOWN_SETTING, canonical_setting, is_custom, setting_effects, setting_names};
 pub use verdict::{Command, Details, Reset, Routine, SettingCall, SettingNumber, StatementUse, Verdict};
-pub use vocabulary::{NameHash, Vocabulary};
+pub use vocabulary::{Listed, NameHash, Vocabulary};
 pub use watch::Watch;
 
 #[cfg(test)]

@@ -4,7 +4,7 @@
 use std::hash::BuildHasher;
 use std::sync::LazyLock;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::lock::Function;
 use super::{Effects, Watch};
@@ -26,6 +26,19 @@ impl NameHash {
     }
 }
 
+bitflags::bitflags! {
+    /// What the catalog has under a name. With none of these, it is a plain table or a schema.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+    pub struct Listed: u8 {
+        /// A routine, a type or a keyword.
+        const CALLABLE = 1;
+        /// A user's routine whose body can be replaced.
+        const ROUTINE = 1 << 1;
+        /// A view, or a table with a policy.
+        const VIEW = 1 << 2;
+    }
+}
+
 /// The keywords that the analyzer acts on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub enum Keyword {
@@ -36,6 +49,8 @@ pub enum Keyword {
     As,
     On,
     Distinct,
+    From,
+    By,
     Into,
     Temp,
     Hold,
@@ -104,12 +119,14 @@ pub struct Meaning {
     pub watch: Option<Box<Watch>>,
 }
 
-const KEYWORDS: [(Keyword, &str); 27] = [
+const KEYWORDS: [(Keyword, &str); 29] = [
     (Keyword::Select, "select"),
     (Keyword::With, "with recursive"),
     (Keyword::As, "as"),
     (Keyword::On, "on using"),
     (Keyword::Distinct, "distinct"),
+    (Keyword::From, "from join"),
+    (Keyword::By, "by"),
     (Keyword::Into, "into"),
     (Keyword::Temp, "temp temporary"),
     (Keyword::Hold, "hold"),
@@ -172,7 +189,7 @@ pub struct Vocabulary {
     /// Rules out most names before they are folded and hashed.
     filter: [u64; FILTER_BITS / 64],
     meanings: HashMap<Box<[u8]>, Meaning>,
-    vouched: HashSet<NameHash>,
+    listed: HashMap<NameHash, Listed>,
     /// All watched names outside ASCII as one, for text that is not in the server's encoding.
     non_ascii: Meaning,
     /// What event triggers do.
@@ -186,7 +203,7 @@ impl Default for Vocabulary {
         let mut vocabulary = Vocabulary {
             filter: [0; FILTER_BITS / 64],
             meanings: HashMap::default(),
-            vouched: HashSet::default(),
+            listed: HashMap::default(),
             non_ascii: Meaning::default(),
             on_ddl: Watch::default(),
             shadows_locks: false,
@@ -231,7 +248,11 @@ impl Vocabulary {
     }
 
     pub fn vouch(&mut self, name: &[u8]) {
-        self.vouched.insert(NameHash::of(name));
+        self.list(name, Listed::CALLABLE);
+    }
+
+    pub fn list(&mut self, name: &[u8], kind: Listed) {
+        *self.listed.entry(NameHash::of(name)).or_default() |= kind;
     }
 
     pub fn watch(&mut self, name: &[u8], watch: &Watch) {
@@ -281,8 +302,8 @@ impl Vocabulary {
         self.meanings.get(name.folded())
     }
 
-    pub(super) fn vouches(&self, name: &mut Name) -> bool {
-        self.vouched.contains(&NameHash::of(name.folded()))
+    pub(super) fn listed(&self, name: &mut Name) -> Option<Listed> {
+        self.listed.get(&NameHash::of(name.folded())).copied()
     }
 }
 

@@ -62,7 +62,7 @@ fn startup_value_returns_untold(reset: fn(&mut Client)) {
     reset(&mut client);
     assert_untold(&rig, SECRET);
     assert_eq!([client.value(TOKEN), client.value("show work_mem")], [SECRET, "8MB"]);
-    assert_eq!(client.value("select count(*) from pg_prepared_statements"), "0");
+    assert_eq!(client.value("select count(*) from pg_prepared_statements where parameter_types <> '{}'"), "0");
 }
 
 cases!(startup_value_returns_untold {

@@ -172,7 +172,7 @@ fn catalog_shows_the_mild_effects() {
         ("delete from log", Effects::empty()),
         ("table entered", Effects::DEFINES | Effects::REINTERPRETS),
     ] {
-        assert_eq!(judge(&snapshot, text).effects - Effects::WRITES, effects, "{text}");
+        assert_eq!(judge(&snapshot, text).effects - Effects::WRITES - Effects::RUNS_CODE, effects, "{text}");
     }
     assert!(judge(&snapshot, "select extend()").effects.contains(Effects::RESHAPES));
     assert_eq!(snapshot.nameless.always, Effects::empty());

@@ -1,6 +1,6 @@
-//! The safety net: a lock that nothing announced is found, and its backend is not left in the pool.
+//! The safety net: a lock that nothing announced is found, and nobody loses it unawares.
 
-use rig::{eventually, eventually_eq};
+use rig::{Rig, eventually, eventually_eq};
 
 use crate::catalog_changes::{detection, settle};
 use crate::setup;
@@ -9,18 +9,21 @@ use crate::setup;
 const OPERATOR: &str = "create extension tablefunc; create operator ### (function = crosstab2, rightarg = text)";
 const HIDDEN_LOCK: &str = "select ### $$select 'a', 'b', pg_try_advisory_lock(7)::text$$";
 
+fn strays(rig: &Rig) -> usize {
+    rig.console().show("LOCK_EVENTS").iter().filter(|row| row["event"] == "stray").count()
+}
+
 #[test]
-fn stray_from_c_code_is_released_reported_and_not_repeated() {
+fn stray_goes_back_to_its_only_possible_owner_and_is_not_repeated() {
     let rig = setup().sql(OPERATOR).start();
     let mut client = rig.client();
     settle(&rig, &mut client);
-    let pid: u32 = client.value(format!("{HIDDEN_LOCK}; select pg_backend_pid()")).parse().unwrap();
+    client.run(HIDDEN_LOCK);
     needs_proxy!();
 
     // No more traffic follows, so this is the sweep that comes after it stops.
-    eventually("the stray's backend is closed", || !rig.db.backends().contains(&pid));
-    rig.proxy().wait_for_log("stray");
-    assert!(rig.console().show("LOCK_EVENTS").iter().any(|row| row["event"] == "stray"));
+    eventually_eq("strays", 1, || strays(&rig));
+    rig.assert_holds_until_released(&mut client, &["7"]);
 
     eventually_eq("probing", "always", || detection(&rig)["probing"].clone());
     client.run(HIDDEN_LOCK);
@@ -30,17 +33,36 @@ fn stray_from_c_code_is_released_reported_and_not_repeated() {
 }
 
 #[test]
-fn stray_from_ddl_made_elsewhere_does_not_stay_in_the_pool() {
+fn each_possible_owner_of_a_stray_has_its_fatal_before_the_release() {
     needs_proxy!();
-    let rig = setup().sql("create function job() returns bool language sql as 'select true'").start();
-    let mut client = rig.client();
-    settle(&rig, &mut client);
-    rig.db.run("create or replace function job() returns bool language sql as 'select pg_try_advisory_lock(7)'");
-    client.run("select job()");
-    // If the fingerprint won the race, the client owns the lock and this releases it.
-    client.close();
+    let rig = setup().sql(OPERATOR).pool_size(1).start();
+    let (mut owner, mut other, mut bystander) = (rig.client(), rig.client(), rig.client());
+    settle(&rig, &mut bystander);
+    let before = rig.console().counters();
+    eventually("a sweep passes", || {
+        other.run("select 1");
+        (rig.console().counters() - before).sweeps >= 2
+    });
+    other.run("select 1");
+    owner.run(HIDDEN_LOCK);
+
+    rig.db.direct().run("select pg_advisory_lock(7)");
+    assert!(owner.has_input() && other.has_input(), "the lock was free before its possible owners heard");
+    for mut suspect in [owner, other] {
+        assert!(suspect.reply().fatal().text.contains("advisory lock 7"));
+    }
+    assert_eq!(bystander.value("select 1"), "1");
+    assert_eq!(strays(&rig), 1);
+}
+
+#[test]
+fn backend_that_is_closed_before_a_sweep_takes_no_lock_away_silently() {
+    needs_proxy!();
+    let rig = setup().sql(OPERATOR).set("server_lifetime", 0).start();
+    let mut owner = rig.client();
+    owner.run(HIDDEN_LOCK);
+    assert!(owner.reply().fatal().text.contains("advisory lock 7"));
     rig.wait_for_no_locks();
-    settle(&rig, &mut rig.client());
 }
 
 #[test]

@@ -15,7 +15,7 @@ const RELATIONS_PER_ROUTINE: usize = 10;
 const BATCH: usize = 100;
 /// The checks that follow a snapshot at once are not the steady state.
 const SETTLING: Duration = Duration::from_secs(2);
-/// The longest pause between checks of the larger catalogs, so that at least one is counted.
+/// Long enough for a check of the catalog to be counted.
 const IDLE: Duration = Duration::from_secs(30);
 
 pub fn large(setup: Setup) -> Vec<Cost> {

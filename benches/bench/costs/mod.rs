@@ -1,9 +1,10 @@
-//! What lockkeeper's safeguards cost, each figure against its bound. Nothing is pinned to a core here.
+//! What lockkeeper's safeguards cost, each figure against its bound.
 
 mod catalog;
 mod console;
 mod probes;
 mod replays;
+mod server;
 
 use rig::Setup;
 
@@ -22,6 +23,9 @@ const CHECKS: &[(&str, Check)] = &[
     ("resets", replays::resets),
     ("show-locks", console::show_locks),
     ("catalog", catalog::large),
+    ("server-cpu", |setup| server::on_one_core(|| server::workloads(setup))),
+    ("server-unlocks", |setup| server::on_one_core(|| server::unlocks(setup))),
+    ("server-upkeep", server::upkeep),
 ];
 
 struct Cost {

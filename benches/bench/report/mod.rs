@@ -15,6 +15,7 @@ pub enum Unit {
     Micros,
     Bytes,
     Percent,
+    Ratio,
     Count,
 }
 
@@ -28,6 +29,7 @@ impl Unit {
             Unit::Bytes if value >= 1e3 => format!("{} KB", rounded(value / 1e3)),
             Unit::Bytes => format!("{value:.0} B"),
             Unit::Percent => format!("{value:.2}%"),
+            Unit::Ratio => format!("{value:.2}x"),
             Unit::Count if value.fract() == 0.0 => grouped(value as usize),
             Unit::Count => format!("{value:.3}"),
         }

@@ -70,7 +70,7 @@ pub async fn lock(pooler: &Arc<Pooler>, database: &Arc<Database>, key: &str, out
     // A backend is scrubbed or closed only once its client is gone, so this waits for both.
     let still_holds = |info: &Arc<BackendInfo>| {
         info.state() != BackendState::Idle
-            && info.recent_clients().next().is_some_and(|client| holders.contains(&(client, info.id)))
+            && info.last_client().is_some_and(|client| holders.contains(&(client, info.id)))
     };
     let released = until(|| !pooler.pools().iter().any(|pool| pool.backends().iter().any(still_holds)));
     let late = tokio::time::timeout(RELEASE_PATIENCE, released).await.err();

@@ -120,7 +120,7 @@ impl Console<'_> {
                 match order {
                     Order::Kill { report, .. } => return report,
                     Order::Cancel(_) => is_cancelled = true,
-                    Order::Refresh | Order::Retry => {}
+                    _ => {}
                 }
             }
             if is_cancelled {

@@ -12,7 +12,7 @@ use crate::stats::Count;
 use std::collections::HashSet;
 
 /// Those named `_seconds_total` are counted in microseconds.
-const COUNTERS: [(Count, &str, &str); 18] = [
+const COUNTERS: [(Count, &str, &str); 19] = [
     (Count::Logins, "logins_total", "Clients that logged in."),
     (Count::Transactions, "transactions_total", "Transactions that clients ran."),
     (Count::Queries, "queries_total", "Queries that clients ran."),
@@ -26,6 +26,11 @@ const COUNTERS: [(Count, &str, &str); 18] = [
     (Count::ServerParses, "server_parses_total", "Statements prepared on backends."),
     (Count::Binds, "binds_total", "Prepared statements that clients bound."),
     (Count::Probes, "probes_total", "Times that a backend was asked what it holds."),
+    (
+        Count::Checks,
+        "definition_checks_total",
+        "Checks that routines, views and triggers are as the snapshot has them.",
+    ),
     (Count::Sweeps, "sweeps_total", "Searches of a server for stray locks."),
     (Count::Snapshots, "snapshots_total", "Readings of the catalog."),
     (Count::SettingReplays, "setting_replays_total", "Times that a client's settings were applied to a backend."),

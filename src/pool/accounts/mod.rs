@@ -110,13 +110,24 @@ pub struct Accounts<B: Backend> {
     /// Pinned backends that still count against their pools.
     unplaced: BTreeSet<EntryId>,
     own_line: Vec<(EntryId, Arc<dyn Recipient<B>>)>,
+    located: usize,
     actions: Vec<Action<B>>,
 }
 
 impl<B: Backend> Default for Accounts<B> {
     fn default() -> Accounts<B> {
         let (ledger, pools, cap_lines, reserved, unplaced, own_line, actions) = Default::default();
-        Accounts { ledger, pools, cap_lines, pin_line: PinLine::new(), reserved, unplaced, own_line, actions }
+        Accounts {
+            ledger,
+            pools,
+            cap_lines,
+            pin_line: PinLine::new(),
+            reserved,
+            unplaced,
+            own_line,
+            located: 0,
+            actions,
+        }
     }
 }
 
@@ -199,6 +210,14 @@ impl<B: Backend> Accounts<B> {
         self.pin_line.count(pool)
     }
 
+    pub fn has_pin_waiters(&self) -> bool {
+        !self.pin_line.is_empty()
+    }
+
+    pub fn is_outside_its_pool(&self, backend: EntryId) -> bool {
+        self.ledger.entry(backend).charge == Charge::Budget
+    }
+
     /// How many pins a database could have in all, if no other took more. `None` if no limit is known.
     pub fn pin_limit(&self, database: &CapId) -> Option<usize> {
         let permits = |cap| self.ledger.cap_tally(cap)[Count::Permits];
@@ -254,7 +273,13 @@ impl<B: Backend> Accounts<B> {
 impl<B: Backend> Accounts<B> {
     /// A new connection has found out which caps it is under.
     pub fn locate(&mut self, entry: EntryId, caps: Caps) {
+        self.located += 1;
         self.ledger.locate(entry, caps);
+    }
+
+    /// Counts the calls of [`Accounts::locate`].
+    pub fn located(&self) -> usize {
+        self.located
     }
 
     pub fn opened(&mut self, backend: B, now: Moment) {

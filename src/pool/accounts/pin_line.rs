@@ -30,6 +30,10 @@ impl<B> PinLine<B> {
         PinLine { classes: BTreeMap::new(), places: HashMap::new() }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.places.is_empty()
+    }
+
     pub fn join(&mut self, entry: EntryId, class: Class, since: Moment, recipient: Arc<dyn Recipient<B>>) {
         self.classes.entry(class).or_default().insert((since, entry), recipient);
         self.places.insert(entry, (class, since));

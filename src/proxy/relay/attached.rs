@@ -13,12 +13,13 @@ use super::ending::Ending;
 use super::frontend::{Frontend, Gone};
 use super::idle::{Idle, idle_timeout};
 use super::incidents::Incidents;
+use super::lingering::{BRISK, Lingering};
 use super::{READ_LEN, State, Step};
 use crate::clock::Moment;
 use crate::net::{Input, Splicer};
 use crate::pool::accounts::PinWait;
-use crate::pool::{ClientState, Lease, Order, Permit};
-use crate::session::{self, Departure, Event, Failure, Link, PinGate, PinKind, Pins, Stop};
+use crate::pool::{Admission, ClientState, Lease, Order, Permit};
+use crate::session::{self, Departure, Doubt, Event, Failure, Link, PinGate, PinKind, Pins, Stop};
 use crate::stats::Count;
 use crate::wire::reply::Status;
 use crate::wire::{Report, sqlstate};
@@ -42,6 +43,9 @@ pub struct Attached {
     /// The start of the lock that was last reported as held for long.
     warned_hold: Moment,
     aftermath: Option<Box<Aftermath>>,
+    lingering: Option<Box<Lingering>>,
+    /// Its last request came right after the answer before.
+    is_brisk: bool,
     is_running: bool,
     is_watched: bool,
     /// When it was last found to be idle with a lock, and was left in its pool.
@@ -62,6 +66,7 @@ pub enum Timer {
     Transaction,
     Blocked,
     Guarding,
+    Doubt,
     Query,
     PinWait,
     LockIdle,
@@ -103,10 +108,19 @@ impl Attached {
             holding_since: now,
             warned_hold: Moment::NEVER,
             aftermath: None,
+            lingering: None,
+            is_brisk: front.client().requested.get() < front.idle_since() + BRISK,
             is_running: false,
             is_watched: false,
             guard_checked: now,
         }
+    }
+
+    /// For a backend on which the client turns out to have left a lock.
+    pub fn adopt(front: &mut Frontend, lease: Box<Lease>, now: Moment) -> Attached {
+        let mut attached = Attached::new(front, lease, None, None, now);
+        attached.lease.backend.link.note_stray();
+        attached
     }
 
     fn link(&self) -> &Link {
@@ -135,11 +149,43 @@ impl Attached {
 
     pub fn accepts_input(&self, front: &Frontend) -> bool {
         let is_read = front.backlog().is_none_or(|backlog| backlog < MAX_BACKLOG);
-        self.link().accepts_input() && self.lease.is_quiet() && is_read && !self.is_stalled()
+        self.link().accepts_input() && self.lease.is_quiet() && is_read && !self.is_stalled() && !self.is_settling()
+    }
+
+    fn is_settling(&self) -> bool {
+        self.lingering.as_ref().is_some_and(|lingering| lingering.is_settling())
+    }
+
+    /// Whether a client that has its backend only for a doubt may run its next request there. One that must wait
+    /// for a permit or for its turn does so without a backend.
+    fn may_stay(&mut self, front: &mut Frontend, input: &[u8], now: Moment) -> bool {
+        self.is_brisk = now < front.idle_since() + BRISK;
+        self.lease.withdraw_offer();
+        if !self.link().pins().is_empty() || !front.shares_backends() {
+            return true;
+        }
+        let (session, cx) = front.session(Some(&self.lease.server_database), now);
+        let demand = session::foresee(session, &cx, input);
+        let Some(kind) = demand.pin else { return true };
+        let may_stay = (demand.blocking_call.is_none() || self.link().doubts(Doubt::Locks))
+            && front.pool().database.admission() == Admission::Open
+            && self.lease.request_pin(kind, false);
+        if may_stay {
+            self.lease.backend.link.set_pin_gate(PinGate::Open);
+        }
+        may_stay
     }
 
     /// Returns how much of `input` was used.
     pub fn send(&mut self, front: &mut Frontend, input: &[u8], step: &mut Step<'_, '_>) -> Result<usize, Report> {
+        if self.lingering.is_some()
+            && self.link().is_between_transactions()
+            && !self.may_stay(front, input, step.now)
+            && let Some(lingering) = &mut self.lingering
+        {
+            lingering.settle_now();
+            return Ok(0);
+        }
         let Lease { backend, server_database, info, .. } = &mut *self.lease;
         let (session, cx) = front.session(Some(server_database), step.now);
         let sent = session::send(session, &mut backend.link, &cx, input, step.actions);
@@ -226,6 +272,9 @@ impl Attached {
         {
             self.end_stall(front, PinGate::Closed);
         }
+        for event in step.actions.events.drain(..) {
+            self.handle(event, front);
+        }
         let (now, link, counters) = (step.now, &self.lease.backend.link, front.pool().database.counters());
         let was_running = self.is_running;
         self.is_running = link.serves_request() || was_running && link.unread_reply() > 0;
@@ -243,32 +292,68 @@ impl Attached {
         }
         let is_settled = is_over && self.lease.is_quiet();
         if is_settled {
+            let is_check_due = self.lease.is_check_due(now);
             let Lease { backend, server_database, info, .. } = &mut *self.lease;
             let (session, cx) = front.session(Some(server_database), now);
             let began = std::mem::replace(&mut self.transaction_since, Moment::NEVER);
             cx.counters.add(Count::TransactionMicros, now.micros_since(began));
-            session::settle(session, &mut backend.link, &cx, step.actions);
+            let has_ended = session::settle(session, &mut backend.link, &cx, is_check_due);
             info.activity.statements.store(backend.link.statement_count() as u32, Ordering::Relaxed);
+            if self.lingering.is_some() || self.link().has_doubt() {
+                self.linger(front, has_ended, step);
+            }
             front.publish();
         }
         let (link, was_explained) = (self.link(), self.lease.info.activity.explained_until.get() == Moment::NEVER);
         if link.explains_locks() || link.may_be_locking() || self.call.is_some() || was_explained {
             self.note_locks(front, now);
         }
-        for event in step.actions.events.drain(..) {
-            match event {
-                Event::CallEnded => self.call = None,
-                Event::Vacates(dbname) => {
-                    self.aftermath.get_or_insert_with(|| Aftermath::new(&self.lease)).vacate(&self.lease, &dbname)
-                }
-                Event::AltersDefaults => {
-                    self.aftermath.get_or_insert_with(|| Aftermath::new(&self.lease)).alter_defaults()
-                }
-                Event::Signal(signal) => front.deliver(signal),
-                event => Incidents::of(front, &self.lease).report(event),
+        is_settled && self.link().is_clean() && front.shares_backends()
+    }
+
+    fn handle(&mut self, event: Event, front: &Frontend) {
+        let lease = &*self.lease;
+        match event {
+            Event::CallEnded => self.call = None,
+            Event::Answered(locks) if let Some(lingering) = &mut self.lingering => lingering.note_answer(locks, lease),
+            Event::Vacates(dbname) => {
+                self.aftermath.get_or_insert_with(|| Aftermath::new(lease)).vacate(lease, &dbname)
+            }
+            Event::AltersDefaults => self.aftermath.get_or_insert_with(|| Aftermath::new(lease)).alter_defaults(),
+            Event::Signal(signal) => front.deliver(signal),
+            event => Incidents::of(front, lease).report(event),
+        }
+    }
+
+    #[inline(never)]
+    fn linger(&mut self, front: &mut Frontend, has_ended: bool, step: &mut Step<'_, '_>) {
+        let lingering = self.lingering.get_or_insert_with(|| Lingering::new(step.now));
+        if has_ended {
+            lingering.note_transaction();
+        }
+        if !lingering.advance(front, &mut self.lease, self.is_brisk, step) {
+            self.lingering = None;
+            self.lease.withdraw_offer();
+            // The time that its request was kept waiting is no pause of the client's.
+            if front.has_input() {
+                front.note_idle(step.now);
             }
         }
-        is_settled && self.link().is_clean() && front.shares_backends()
+    }
+
+    /// For a client that has left. A check of the definitions costs less than a scrub, and keeps the backend's plans.
+    fn awaits_last_check(&self) -> bool {
+        let link = self.link();
+        link.doubts(Doubt::Definitions)
+            && !link.doubts(Doubt::State)
+            && !link.may_hold_locks()
+            && link.pins().is_empty()
+            && (link.is_between_transactions() || self.is_settling())
+    }
+
+    pub fn begins_last_check(&mut self) -> bool {
+        let is_due = self.awaits_last_check() && !self.is_settling();
+        self.lingering.as_mut().filter(|_| is_due).map(|lingering| lingering.settle_now()).is_some()
     }
 
     #[inline(never)]
@@ -280,7 +365,7 @@ impl Attached {
         if link.is_used() && !link.is_busy() && !is_locking {
             self.call = None;
         }
-        if pins.is_empty() && link.is_between_transactions() && !front.shares_backends() {
+        if pins.is_empty() && link.is_between_transactions() && !front.shares_backends() && self.lingering.is_none() {
             self.lease.note_unpinned(now);
         }
         if pins == before {
@@ -409,7 +494,7 @@ impl Attached {
             }
             // What it sent last may be the COMMIT, or the rest of a COPY.
             _ if has_input && gone.said_goodbye && !link.may_be_locking() => true,
-            Departure::Scrub => has_input,
+            Departure::Scrub => has_input || self.is_settling() && self.awaits_last_check(),
             Departure::Cancel => false,
         }
     }
@@ -443,7 +528,9 @@ impl Attached {
         // Its client may be at work on a second connection.
         let is_idle = !self.is_running && !self.is_stalled();
         let is_guarding = is_idle && !is_set_aside && link.has_locked_in_transaction() && front.shares_backends();
+        let lingering = self.lingering.as_ref().filter(|_| link.is_between_transactions());
         activity
+            .min((lingering.map_or(Moment::NEVER, |lingering| lingering.next_look()), Timer::Doubt))
             .min((
                 if is_guarding { idle_since.max(self.guard_checked) + BLOCKED } else { Moment::NEVER },
                 Timer::Guarding,
@@ -478,6 +565,7 @@ impl Attached {
                 {
                     self.lease.note_pinned(PinKind::State, now)
                 }
+                (_, Timer::Doubt) => self.lingering.iter_mut().for_each(|lingering| lingering.note_look()),
                 (_, Timer::Guarding) => self.guard_checked = now,
                 // The call may not have started yet, and then the cancel is lost.
                 (_, Timer::Call) => {

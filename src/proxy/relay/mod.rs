@@ -10,6 +10,7 @@ mod ending;
 mod frontend;
 mod idle;
 mod incidents;
+mod lingering;
 mod task;
 
 use std::task::Context;
@@ -81,7 +82,7 @@ impl Relay {
                 self.cancel(step)?;
             }
             if self.front.gone().is_some() {
-                self.wind_down(step.now)?;
+                self.wind_down(step)?;
             }
             if !has_moved {
                 let deadline = self.deadline(step.now);
@@ -227,6 +228,14 @@ impl Relay {
                 self.settle(step, &[]);
                 self.check_retirement()?;
             }
+            Order::Settle => self.settle(step, &[]),
+            Order::Adopt(lease, refusal) => match &mut self.state {
+                State::Idle(idle) if lease.suits(self.front.profile()) && !idle.keeps_backend() => {
+                    self.state = State::Attached(Attached::adopt(&mut self.front, lease, step.now));
+                    self.settle(step, &[]);
+                }
+                _ => drop(refusal.send(lease)),
+            },
             Order::Retry => {
                 self.state = match std::mem::take(&mut self.state) {
                     State::Waiting(checkout) => checkout.retry(&mut self.front, step.now),
@@ -259,12 +268,17 @@ impl Relay {
 
     /// Ends the relay of a client that has left, unless work that it sent must finish first, as it would on the server.
     #[cold]
-    fn wind_down(&mut self, now: Moment) -> Result<(), Ending> {
+    fn wind_down(&mut self, step: &mut Step<'_, '_>) -> Result<(), Ending> {
         let Some(gone) = self.front.gone() else { return Ok(()) };
+        if let State::Attached(attached) = &mut self.state
+            && attached.begins_last_check()
+        {
+            self.settle(step, &[]);
+        }
         let goes_on = match &mut self.state {
             State::Idle(_) => gone.said_goodbye && (self.front.has_input() || self.front.backlog().is_some()),
             State::Waiting(checkout) => gone.said_goodbye && !checkout.is_for_lock(),
-            State::Attached(attached) => attached.outlives(&self.front, gone, now),
+            State::Attached(attached) => attached.outlives(&self.front, gone, step.now),
         };
         if goes_on { Ok(()) } else { Err(Ending::Left) }
     }
@@ -288,6 +302,7 @@ impl Relay {
             State::Waiting(checkout) => checkout.expire(front, step)?,
             State::Attached(attached) => attached.expire(front, is_review, step.now)?,
         };
+        self.settle(step, &[]);
         refusal.map_or(Ok(()), |error| self.refuse(error, step))
     }
 

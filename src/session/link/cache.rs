@@ -20,6 +20,8 @@ impl ServerName {
     pub const OWN: ServerName = ServerName::new(0);
     /// Never prepared: asking for it makes the server fail.
     pub const ABSENT: ServerName = ServerName::new(1);
+    /// The check of definitions.
+    pub const CHECK: ServerName = ServerName::new(2);
 
     const fn new(mut number: u64) -> ServerName {
         let mut name = [0; PREFIX.len() + 12];
@@ -55,6 +57,7 @@ pub struct Cache {
     unnamed: Option<StatementId>,
     /// Names to close before the backend runs anything else.
     unwanted: Vec<Box<[u8]>>,
+    has_check: bool,
     bytes: usize,
     names_made: u64,
     uses: u64,
@@ -67,7 +70,7 @@ impl Cache {
 
     pub fn new_name(&mut self) -> ServerName {
         self.names_made += 1;
-        ServerName::new(self.names_made + 1)
+        ServerName::new(self.names_made + 2)
     }
 
     #[inline]
@@ -78,6 +81,11 @@ impl Cache {
     #[inline]
     pub fn set_unnamed(&mut self, id: Option<StatementId>) {
         self.unnamed = id;
+    }
+
+    /// Says whether the backend had it before.
+    pub fn set_has_check(&mut self, has_check: bool) -> bool {
+        std::mem::replace(&mut self.has_check, has_check)
     }
 
     pub fn close_later(&mut self, name: &[u8]) {
@@ -132,6 +140,7 @@ impl Cache {
     /// The server has dropped them all.
     pub fn clear(&mut self) {
         self.named.clear();
+        self.has_check = false;
         self.bytes = 0;
     }
 

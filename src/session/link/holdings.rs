@@ -141,8 +141,8 @@ impl Holdings {
 
     pub(in crate::session) fn release(&mut self, call: &Call) {
         let is_candidate = |note: &Note| note.confirmed && note.mode == call.function.mode;
-        let exact =
-            self.notes.iter().rposition(|note| is_candidate(note) && note.key.is_some() && note.key == call.key);
+        let is_exact = |note: &Note| note.mode == call.function.mode && note.key.is_some() && note.key == call.key;
+        let exact = self.notes.iter().rposition(|note| note.confirmed && is_exact(note));
         // In doubt the oldest goes, so that no timeout ends a lock early.
         let guess =
             || self.notes.iter().position(|note| is_candidate(note) && (note.key.is_none() || call.key.is_none()));

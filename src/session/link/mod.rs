@@ -34,7 +34,7 @@ use self::flow::Flow;
 use self::leftovers::Leftovers;
 use self::transaction::Transaction;
 use self::visit::Visit;
-use super::{Names, PinGate, Session};
+use super::{Doubt, HeldLock, Names, PinGate, Session};
 use crate::clock::Moment;
 use crate::sql::Effects;
 use crate::wire::Report;
@@ -165,6 +165,50 @@ impl Link {
     #[inline]
     pub fn pins(&self) -> Pins {
         self.residue.pins()
+    }
+
+    #[inline]
+    pub fn doubts(&self, doubt: Doubt) -> bool {
+        match doubt {
+            Doubt::Definitions => self.residue.unchecked().is_some(),
+            Doubt::Locks => self.residue.doubts(Effects::LOCKS),
+            Doubt::State => self.residue.doubts(Effects::SETTINGS | Effects::OBJECTS),
+        }
+    }
+
+    /// Whether anything may be in doubt, of whichever kind.
+    #[inline]
+    pub fn has_doubt(&self) -> bool {
+        self.doubts(Doubt::Definitions) || self.residue.doubts(Effects::all()) || self.residue.is_urgent()
+    }
+
+    #[inline]
+    pub fn is_doubt_urgent(&self) -> bool {
+        self.residue.is_urgent()
+    }
+
+    pub fn may_come_clean(&self) -> bool {
+        self.residue.may_come_clean()
+    }
+
+    /// By a check that began after its last transaction.
+    pub fn note_definitions_checked(&mut self) {
+        self.residue.note_definitions_checked();
+    }
+
+    /// From a reading that began after its last transaction. Says whether any are its own.
+    pub fn note_locks(&mut self, locks: &[HeldLock], now: Moment) -> bool {
+        let own: Vec<_> =
+            locks.iter().filter(|lock| lock.pid == self.state.pid()).map(|lock| (lock.key, lock.mode)).collect();
+        self.residue.note_locks(&own, now);
+        !own.is_empty()
+    }
+
+    /// Its client turns out to have left a lock here.
+    pub fn note_stray(&mut self) {
+        self.visit.note_used();
+        self.residue.doubt(Effects::LOCKS);
+        self.residue.hasten();
     }
 
     pub fn may_hold_locks(&self) -> bool {

@@ -39,6 +39,8 @@ pub enum Purpose {
     /// It fails on purpose, so that the server's transaction does too. The client gets this error.
     Refuse(Report),
     Probe(Box<Findings>),
+    /// It gives the fingerprint of the definitions, unless it fails.
+    Check(Option<Box<[u8]>>),
     Replay(Option<Report>),
     /// It gives a row if the client may signal the other client that has this pid.
     Permission(u32),

@@ -9,7 +9,7 @@ use super::{Holdings, Note};
 use crate::clock::Moment;
 use crate::session::probe::Findings;
 use crate::session::settings::SettingsDoubt;
-use crate::sql::{Action, Effects};
+use crate::sql::{Action, Effects, Key, Mode};
 
 /// A cancel or a timeout of the client's can hit a probe, so one failure proves little.
 const PROBE_ATTEMPTS: u8 = 2;
@@ -53,6 +53,13 @@ pub struct Residue {
     /// But for `LOCKS`.
     doubts: Effects,
     settings: SettingsDoubt,
+    /// The oldest snapshot that vouched for code which has run since the definitions were last checked.
+    unchecked: Option<u64>,
+    /// The oldest that was stale when such code ran.
+    stale: Option<u64>,
+    /// Some statement called a routine that its snapshot did not have.
+    called_unknown: bool,
+    is_urgent: bool,
     failed_probes: u8,
     /// Counts the statements that have put the locks in doubt since the backend last settled.
     lock_doubts: u32,
@@ -65,7 +72,7 @@ pub struct Residue {
 impl Residue {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.doubts.is_empty() && self.locks == LockState::Clean && self.pins.is_empty()
+        self.doubts.is_empty() && self.locks == LockState::Clean && self.pins.is_empty() && self.unchecked.is_none()
     }
 
     #[inline]
@@ -87,6 +94,7 @@ impl Residue {
         if effects.contains(Effects::PERMANENT) {
             self.pins |= Pins::PERMANENT;
         }
+        self.called_unknown |= effects.contains(Effects::UNKNOWN);
         if effects.intersects(Effects::SETTINGS) {
             self.settings.note_change(effects);
         }
@@ -96,6 +104,22 @@ impl Residue {
     #[inline]
     pub fn doubts(&self, any: Effects) -> bool {
         self.doubts.intersects(any) || any.contains(Effects::LOCKS) && self.locks.is_unknown()
+    }
+
+    /// What is in doubt must be settled before the client's next transaction.
+    pub fn hasten(&mut self) {
+        self.is_urgent = true;
+    }
+
+    #[inline]
+    pub fn is_urgent(&self) -> bool {
+        self.is_urgent
+    }
+
+    /// Whether settling its doubts is likely to leave nothing.
+    pub fn may_come_clean(&self) -> bool {
+        self.pins.is_empty()
+            && (!self.locks.holds() || self.locks.is_unknown() && self.holdings.lock().oldest_held().is_none())
     }
 
     pub fn settings_doubt(&mut self) -> &mut SettingsDoubt {
@@ -130,6 +154,7 @@ impl Residue {
         self.pins &= Pins::PERMANENT;
         self.doubts = Effects::empty();
         self.settings = SettingsDoubt::default();
+        (self.unchecked, self.stale, self.called_unknown) = (None, None, false);
         self.failed_probes = 0;
         self.sql_names.clear();
     }
@@ -138,6 +163,39 @@ impl Residue {
         self.note_discarded();
         self.lock_doubts = 0;
         *self.holdings.lock() = Holdings::default();
+    }
+}
+
+/// Definitions.
+impl Residue {
+    #[inline]
+    pub fn unchecked(&self) -> Option<u64> {
+        self.unchecked
+    }
+
+    #[inline]
+    pub fn doubt_definitions(&mut self, version: u64) {
+        self.unchecked = Some(self.unchecked.map_or(version, |older| older.min(version)));
+    }
+
+    pub fn note_definitions_checked(&mut self) {
+        self.unchecked = None;
+    }
+
+    /// The code that has run may not be what the snapshot says.
+    pub fn distrust_definitions(&mut self) {
+        self.stale = self.stale.into_iter().chain(self.unchecked.take()).min();
+        self.doubt(Effects::OPAQUE);
+    }
+
+    pub fn stale(&self) -> Option<u64> {
+        self.stale
+    }
+
+    /// A probe has read the code that the snapshot lacks. Says whether a statement called any that is new.
+    pub fn note_new_code_read(&mut self) -> bool {
+        self.stale = None;
+        self.called_unknown
     }
 }
 
@@ -166,6 +224,12 @@ impl Residue {
         self.locks = self.locks.after(action);
     }
 
+    /// These are all that the server says it holds.
+    pub fn note_locks(&mut self, locks: &[(Key, Mode)], now: Moment) {
+        self.locks = if locks.is_empty() { LockState::Clean } else { LockState::Held };
+        self.holdings.lock().reconcile(locks, now);
+    }
+
     pub fn release_all(&mut self) {
         self.locks = LockState::Clean;
         self.holdings.lock().release_all();
@@ -184,12 +248,14 @@ impl Residue {
 
 /// Probes.
 impl Residue {
-    /// What a probe must ask about now, which may be nothing. In session mode only locks matter.
+    /// A probe would destroy the unnamed statement, and one that pins cannot be prepared again.
+    #[inline]
+    pub fn may_ask(&self) -> bool {
+        !self.pins.contains(Pins::STATEMENT) && self.failed_probes < PROBE_ATTEMPTS
+    }
+
+    /// What the server must be asked about, which may be nothing. In session mode only locks matter.
     pub fn question(&mut self, shares_backends: bool) -> Effects {
-        // A probe would destroy the unnamed statement, and this one cannot be prepared again.
-        if self.pins.contains(Pins::STATEMENT) || self.failed_probes >= PROBE_ATTEMPTS {
-            return Effects::empty();
-        }
         if self.doubts.contains(Effects::RELEASES) {
             // Until they are gone, these can reach anything by routes that the catalog does not show.
             if self.pins.intersects(Pins::TEMP | Pins::PREPARED | Pins::CURSOR) {
@@ -202,19 +268,15 @@ impl Residue {
         self.doubts &= if shares_backends { Effects::PROBED | Effects::HIDDEN_SETTINGS } else { Effects::empty() };
         let locks = if self.locks.is_unknown() { Effects::LOCKS } else { Effects::empty() };
         let asked = self.doubts & Effects::PROBED | locks;
-        if asked.is_empty() {
+        if asked.is_empty() && self.unchecked.is_none() {
             self.note_verified();
+            self.is_urgent = false;
         }
         asked
     }
 
-    /// Takes what a probe found, but for the settings.
-    pub fn note_objects(&mut self, findings: &Findings, now: Moment) {
+    pub fn note_objects(&mut self, findings: &Findings) {
         let (asked, Some(objects)) = (findings.question.effects, findings.objects) else { return };
-        if asked.contains(Effects::LOCKS) {
-            self.locks = if findings.locks.is_empty() { LockState::Clean } else { LockState::Held };
-            self.holdings.lock().reconcile(&findings.locks, now);
-        }
         for (_, pin) in PINNED_OBJECTS.into_iter().filter(|(effect, _)| asked.contains(*effect)) {
             self.pins.set(pin, objects.contains(pin));
         }
@@ -242,6 +304,7 @@ impl Residue {
         self.note_settings_known();
         self.pins -= Pins::UNVERIFIED;
         self.doubts = Effects::empty();
+        (self.stale, self.called_unknown) = (None, false);
         self.failed_probes = 0;
     }
 }

@@ -36,7 +36,7 @@ pub struct Ended {
 #[derive(Debug, Default)]
 pub struct Transaction {
     effects: Effects,
-    /// The catalog snapshot that vouched for all of it, or zero if no one snapshot did. `None` if nothing ran.
+    /// The oldest catalog snapshot that any of it was judged by. `None` if nothing ran.
     version: Option<u64>,
     lone_begin: LoneBegin,
     bound: Vec<Bound>,
@@ -52,8 +52,7 @@ impl Transaction {
     pub fn record(&mut self, judged: &Judged, text: &[u8], is_outside: bool) {
         self.lone_begin.note_statement(judged.verdict.effects, (is_outside && self.is_settled()).then_some(text));
         self.effects |= judged.verdict.effects;
-        let is_same = self.version.is_none_or(|version| version == judged.version);
-        self.version = Some(if is_same { judged.version } else { 0 });
+        self.version = Some(self.version.map_or(judged.version, |version| version.min(judged.version)));
     }
 
     /// For effects that only a statement's parameters show.

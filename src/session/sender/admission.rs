@@ -122,9 +122,10 @@ impl Sender<'_> {
         } else if tag == PARSE && !effects.contains(Effects::READS_CUSTOM) {
             // Its parameters may show that it can stay.
             return false;
-        } else if !link.residue.is_empty() || !begin::withdraw(self.session, &mut self.server) {
+        } else if !begin::withdraw(self.session, &mut self.server) {
             return false;
         }
+        self.server.link.residue.hasten();
         self.session.profile.is_strict |= avoids_names;
         if needs_own_startup {
             self.session.require_own_startup();

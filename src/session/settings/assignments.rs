@@ -8,7 +8,7 @@ use crate::wire::put_frame;
 use crate::wire::request::{self, CLOSE, Format, STATEMENT, SYNC};
 
 /// Unlike `SET TRANSACTION`, this draws no warning outside a transaction block.
-const READ_COMMITTED: &str = "SET transaction_isolation = 'read committed'";
+pub const NOT_DEFERRED: &str = "SET transaction_isolation = 'read committed'";
 const OID_LEN: usize = 4;
 
 /// What a setting must be like for an assignment to be made.
@@ -81,7 +81,7 @@ impl Assignments {
     /// undoes and skips the rest, no unnamed statement is left, and one ReadyForQuery ends it.
     pub fn put_transaction<'a>(&self, out: &mut BytesMut, statements: impl IntoIterator<Item = &'a str>) {
         // A client's DEFERRABLE default would make it wait.
-        for sql in [READ_COMMITTED].into_iter().chain(statements) {
+        for sql in [NOT_DEFERRED].into_iter().chain(statements) {
             request::put_unnamed(out, sql, Format::Binary, &[b""; 0]);
         }
         if !self.is_empty() {

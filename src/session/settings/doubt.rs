@@ -53,7 +53,8 @@ impl SettingsDoubt {
 
     /// Any other value is ignored.
     pub fn add_number(&mut self, name: &[u8], value: &[u8]) {
-        if number(value).is_some() && self.numbers.len() < MAX_NAMES {
+        if number(value).is_some_and(|number| number.fract() != 0.0) {
+            self.numbers.drain(..self.numbers.len().saturating_sub(MAX_NAMES));
             self.numbers.push((name.into(), value.into()));
         }
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 
-pub use assignments::Assignments;
+pub use assignments::{Assignments, NOT_DEFERRED};
 pub use baseline::Baseline;
 pub use doubt::SettingsDoubt;
 pub use names::Names;

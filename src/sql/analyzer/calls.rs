@@ -18,6 +18,7 @@ impl Pass<'_> {
         if command::wants_more(&statement.opening) {
             statement.opening.push(Lexeme::new(token));
         }
+        statement.dynamic = statement.dynamic.after(token);
         let setting_read = statement.setting_read.after(token);
         statement.setting_read = setting_read.unwrap_or_default();
         if setting_read.is_none() {

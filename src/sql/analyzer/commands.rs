@@ -12,7 +12,11 @@ impl Pass<'_> {
         let Opening { effects, assignments, statement, command, vacates } =
             command::read(&opening, self.findings.is_fragment());
         let own = &mut self.findings.statement;
-        if own.keeps_globals && is_in_other_language(&opening) {
+        // A block that needs no probe is like a call of such a routine.
+        if let Some(block) = own.inert_block.filter(|_| own.blocks == 1 && !is_in_other_language(&opening)) {
+            own.effects = block & (Effects::INHERITED | Effects::WRITES) | Effects::RUNS_CODE;
+            own.effects -= Effects::FOLDS;
+        } else if own.keeps_globals && is_in_other_language(&opening) {
             own.effects |= Effects::PERMANENT;
         }
         own.spreads |= own.effects.intersects(Effects::SHOWN - Effects::FOLDS);

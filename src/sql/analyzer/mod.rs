@@ -4,6 +4,7 @@ mod assignments;
 mod body;
 mod calls;
 mod commands;
+mod dynamic;
 mod setting_read;
 mod statement;
 mod strings;
@@ -163,6 +164,9 @@ impl Pass<'_> {
         }
         if self.findings.statement.setting_read.is_open() {
             self.add(Effects::READS_CUSTOM);
+        }
+        if self.findings.statement.dynamic.is_opaque() {
+            self.add(Effects::OPAQUE);
         }
         if self.findings.in_atomic {
             self.only_store();

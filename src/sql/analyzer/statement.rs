@@ -1,5 +1,6 @@
 //! Where in one statement the analyzer stands.
 
+use super::dynamic::Dynamic;
 use super::setting_read::SettingRead;
 use crate::sql::arguments::Lexeme;
 use crate::sql::vocabulary::{Builtin, Keyword, Meaning};
@@ -31,6 +32,14 @@ pub(super) struct Statement {
     pub cases: u32,
     /// The position of the last `EXECUTE`, or of the `INTO` of a `SELECT`.
     pub marked: Option<u32>,
+    /// A bit for each depth at which a `FROM` list is open.
+    pub from_lists: u64,
+    /// The last name was a relation's, or its schema's.
+    pub names_relation: bool,
+    pub dynamic: Dynamic,
+    /// For a `DO`: its strings, and what the last does if that needs no probe.
+    pub blocks: u8,
+    pub inert_block: Option<Effects>,
     pub lone: Lone,
     pub setting_read: SettingRead,
     /// What its last call amounts to, if that is the whole statement.
@@ -94,7 +103,31 @@ impl Statement {
     /// Whether each token must be seen, in order.
     #[inline]
     pub fn is_recording(&self) -> bool {
-        !self.opening.is_empty() || !self.call.is_empty() || self.setting_read != SettingRead::No
+        !self.opening.is_empty()
+            || !self.call.is_empty()
+            || self.setting_read != SettingRead::No
+            || self.dynamic.is_open()
+    }
+
+    /// Whether what comes next may be a relation that is read.
+    #[inline]
+    pub fn is_at_relation(&self) -> bool {
+        match self.previous {
+            Previous::Name(keyword) => matches!(keyword, Keyword::From | Keyword::BeforeRelation),
+            Previous::Symbol(b',' | b'(') => self.from_lists & self.depth_bit() != 0,
+            Previous::Symbol(b'.') => self.names_relation,
+            _ => false,
+        }
+    }
+
+    #[inline]
+    pub fn set_from_list(&mut self, is_open: bool) {
+        self.from_lists = self.from_lists & !self.depth_bit() | if is_open { self.depth_bit() } else { 0 };
+    }
+
+    #[inline]
+    fn depth_bit(&self) -> u64 {
+        1 << self.depth.min(63)
     }
 
     pub fn mark(&mut self) {

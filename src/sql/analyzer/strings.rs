@@ -2,6 +2,7 @@
 
 use super::Pass;
 use super::body::{self, Source};
+use super::dynamic::{self, Dynamic};
 use super::statement::Previous;
 use crate::sql::lexer::is_word_byte;
 use crate::sql::token::Text;
@@ -41,6 +42,7 @@ impl Pass<'_> {
     fn code_in_string(&mut self, text: Text<'_>) {
         let is_do = self.findings.statement.is_do();
         let is_run = is_do || self.findings.body.is_some();
+        self.findings.statement.blocks = self.findings.statement.blocks.saturating_add(is_do.into());
         let Some(raw) = text.raw() else {
             // Nothing says which custom settings a block this long sets.
             self.add(if is_do { Effects::PERMANENT } else { Effects::empty() });
@@ -68,7 +70,16 @@ impl Pass<'_> {
             if block.has_open_set {
                 block.effects |= Effects::PERMANENT;
             }
+            self.findings.statement.inert_block = Some(block.effects).filter(|_| is_inert(&block, &code));
             self.run(block);
+        } else if let Dynamic::Unread { is_template } = self.findings.statement.dynamic
+            && (!is_template || dynamic::takes_only_literals(&code))
+            && let found = body::read(&code, Source::FirstFragment, nesting + 1, self.vocabulary)
+            && is_inert(&found, &code)
+        {
+            self.findings.statement.dynamic = if is_template { Dynamic::Template } else { Dynamic::Constant };
+            self.add((found.effects - Effects::FOLDS) & (Effects::INHERITED | Effects::WRITES));
+            self.run(found);
         } else if code.iter().any(|&byte| !is_word_byte(byte)) {
             self.fragment(&code, nesting + 1);
         }
@@ -139,7 +150,8 @@ impl Pass<'_> {
         let mut words = raw.split(|&byte| !is_word_byte(byte)).filter(|word| !word.is_empty());
         while let Some(word) = words.next() {
             name.set(word, false);
-            let is_dynamic = (self.findings.effects | self.findings.statement.effects).contains(Effects::DYNAMIC);
+            let is_dynamic = (self.findings.effects | self.findings.statement.effects).contains(Effects::DYNAMIC)
+                || self.findings.statement.dynamic != Dynamic::No;
             if is_run && is_dynamic && matches!(name.folded(), b"create" | b"alter") && is_lasting(words.clone()) {
                 self.add(Effects::RESHAPES);
             }
@@ -157,6 +169,12 @@ impl Pass<'_> {
             }
         }
     }
+}
+
+/// Whether code that was read whole needs no probe. A backslash could make the server read it otherwise.
+fn is_inert(found: &Routine, code: &[u8]) -> bool {
+    let harmless = Effects::MILD | Effects::WRITES | Effects::BEGINS | Effects::PRECEDES_SNAPSHOT;
+    harmless.contains(found.effects) && !code.contains(&b'\\')
 }
 
 /// Whether the words after `CREATE` or `ALTER` are those of an object that may not be temporary.

@@ -1,11 +1,12 @@
 //! What each token adds to the findings.
 
 use super::Pass;
+use super::dynamic::Dynamic;
 use super::setting_read::SettingRead;
 use super::statement::{Lone, Previous};
 use crate::sql::arguments::Lexeme;
 use crate::sql::token::{Sink, Token};
-use crate::sql::vocabulary::{Builtin, Keyword, Meaning};
+use crate::sql::vocabulary::{Builtin, Keyword, Listed, Meaning};
 use crate::sql::{Effects, NameHash, StatementUse, command};
 
 impl Sink for Pass<'_> {
@@ -20,9 +21,10 @@ impl Sink for Pass<'_> {
         let is_plain =
             self.is_skimming() && self.findings.body.is_none() && !self.vocabulary.may_know(name, self.findings.utf8);
         let statement = &mut self.findings.statement;
-        if !is_plain || statement.previous == Previous::Name(Keyword::Execute) {
+        if !is_plain || statement.previous == Previous::Name(Keyword::Execute) || statement.is_at_relation() {
             return false;
         }
+        statement.names_relation = false;
         statement.note_name();
         (statement.previous, statement.tokens) = (Previous::Name(Keyword::None), statement.tokens + 1);
         true
@@ -63,6 +65,12 @@ impl Pass<'_> {
         let statement = &mut findings.statement;
         let qualified = statement.previous == Previous::Symbol(b'.');
         statement.note_name();
+        statement.names_relation = statement.is_at_relation() && findings.body.is_none();
+        if statement.names_relation
+            && self.vocabulary.listed(&mut findings.last_name).is_none_or(|listed| listed.contains(Listed::VIEW))
+        {
+            statement.effects |= Effects::RUNS_CODE;
+        }
         let meaning = self.vocabulary.meaning(&mut findings.last_name, findings.utf8);
         let bare = !quoted && !qualified;
         let keyword = meaning.filter(|_| bare).map_or(Keyword::None, |meaning| meaning.keyword);
@@ -100,6 +108,9 @@ impl Pass<'_> {
         statement.past_with |= top && matches!(keyword, Keyword::Select | Keyword::Insert | Keyword::Write);
         statement.has_query |=
             top && keyword == Keyword::As && matches!(statement.head, Keyword::Create | Keyword::Explain);
+        if matches!(keyword, Keyword::From | Keyword::By | Keyword::Select) {
+            statement.set_from_list(keyword == Keyword::From);
+        }
         let effects = match (keyword, statement.previous) {
             (Keyword::Select, _) if first => {
                 statement.lone = Lone::Select;
@@ -143,7 +154,8 @@ impl Pass<'_> {
             (Keyword::Hold, Previous::Name(Keyword::With)) => Effects::CURSOR,
             (Keyword::Execute, _) if in_routine => {
                 statement.mark();
-                Effects::OPAQUE
+                statement.dynamic = if statement.dynamic == Dynamic::No { Dynamic::Execute } else { Dynamic::Unknown };
+                return;
             }
             (Keyword::Execute, _) if statement.may_execute() => Effects::OPAQUE,
             (Keyword::Begin, _) if first => Effects::BEGINS | Effects::PRECEDES_SNAPSHOT,
@@ -201,11 +213,17 @@ impl Pass<'_> {
         }
         match symbol {
             b'(' => {
+                let joins = statement.is_at_relation();
                 statement.depth += 1;
-                let is_call = matches!(statement.previous, Previous::Name(_)) && statement.callable;
-                if is_call && findings.body.is_none() && !self.vocabulary.vouches(&mut findings.last_name) {
-                    statement.effects |= Effects::UNKNOWN;
-                    statement.reaches = true;
+                statement.set_from_list(joins);
+                if matches!(statement.previous, Previous::Name(_)) && statement.callable && findings.body.is_none() {
+                    let listed = self.vocabulary.listed(&mut findings.last_name).unwrap_or_default();
+                    if !listed.contains(Listed::CALLABLE) {
+                        statement.effects |= Effects::UNKNOWN;
+                        statement.reaches = true;
+                    } else if listed.contains(Listed::ROUTINE) {
+                        statement.effects |= Effects::RUNS_CODE;
+                    }
                 }
             }
             b')' => {

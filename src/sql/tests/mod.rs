@@ -1,5 +1,6 @@
 //! Verdicts for the spellings that PostgreSQL accepts.
 
+mod code;
 mod commands;
 mod effects;
 
@@ -76,7 +77,7 @@ fn every_spelling_of_a_lock_is_found() {
         "select nobody_knows(1)",
         "select distinct on (a) nobody_knows(1)",
         "select query_to_xml('select 1', true, true, '')",
-        "do 'begin end'",
+        "do 'begin perform leader(); end'",
         "call p()",
         "explain analyze execute p",
     ] {

@@ -119,7 +119,11 @@ impl Driver {
 
     fn settle(&mut self) {
         if self.is_attached && self.link.is_between_transactions() && !(self.link.expects_request() && self.has_input) {
-            session::settle(&mut self.session, &mut self.link, &self.pool.context(), &mut self.out);
+            let cx = self.pool.context();
+            session::settle(&mut self.session, &mut self.link, &cx, false);
+            if let Some(doubt) = session::next_doubt(&mut self.link, &cx) {
+                session::ask(doubt, vec![], &mut self.session, &mut self.link, &cx, &mut self.out);
+            }
             self.is_attached = !self.link.is_clean();
             self.was_called_clean |= !self.is_attached;
         }

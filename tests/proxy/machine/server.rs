@@ -56,6 +56,7 @@ impl Server {
     pub fn play(&mut self, program: &[Vec<u8>], cuts: Cuts, dice: &mut Dice) -> Vec<Message> {
         self.backend.run("discard all");
         let mut driver = Driver::new(POLICY, self.catalog.clone(), self.backend.parameters.clone().into_iter());
+        driver.link.state_mut().set_pid(self.backend.pid());
         let longest = if cuts == Cuts::Anywhere { dice.pick(&[1, 8, 50, 5000]) } else { 0 };
         let whole = [program.concat()];
         let steps = if cuts == Cuts::Nowhere { &whole } else { program };

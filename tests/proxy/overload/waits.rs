@@ -13,16 +13,14 @@ fn snapshot_is_believed_again_while_the_queue_stays_long() {
     needs_proxy!();
     let rig = setup().sql("create table t ()").start();
     settle(&rig, &mut rig.client());
-    let mut obstacle = rig.db.direct();
     meanwhile(
         clients(&rig, 60),
         |client| drop(client.run("select count(*), pg_sleep(0.02) from t")),
         || {
-            obstacle.run("begin; lock table t");
-            rig.proxy().wait_for_log("probing every transaction, because the catalog has not been checked");
-            obstacle.run("commit");
+            let before = rig.console().counters();
+            rig.db.run("create function f() returns int return 1");
+            eventually("the snapshot is read again", || (rig.console().counters() - before).snapshots > 0);
             eventually_eq("probing", "as needed", || detection(&rig)["probing"].clone());
-            rig.proxy().wait_for_log("probing only as needed again");
         },
     );
 }

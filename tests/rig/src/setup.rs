@@ -15,6 +15,7 @@ pub struct Setup {
     binary: Option<PathBuf>,
     cluster: Option<Arc<Cluster>>,
     sql: Vec<String>,
+    is_for_any_database: bool,
     settings: BTreeMap<String, String>,
 }
 
@@ -33,7 +34,13 @@ impl Setup {
             ("max_client_conn", "1000"),
         ];
         let settings = defaults.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
-        Setup { binary: (!is_direct()).then(|| binary.into()), cluster: None, sql: Vec::new(), settings }
+        Setup {
+            binary: (!is_direct()).then(|| binary.into()),
+            cluster: None,
+            sql: Vec::new(),
+            is_for_any_database: false,
+            settings,
+        }
     }
 
     /// SQL that runs directly, as the superuser, before the proxy starts.
@@ -57,6 +64,11 @@ impl Setup {
         Setup { cluster: Some(cluster.clone()), ..self }
     }
 
+    /// With a `*` entry in place of the one for its own database.
+    pub fn for_any_database(self) -> Setup {
+        Setup { is_for_any_database: true, ..self }
+    }
+
     pub fn without_proxy(self) -> Setup {
         Setup { binary: None, ..self }
     }
@@ -73,7 +85,7 @@ impl Setup {
             db.run(sql);
         }
         let settings: String = self.settings.iter().map(|(key, value)| format!("{key} = {value}\n")).collect();
-        let (name, port) = (db.name(), db.cluster().port());
+        let (name, port) = (if self.is_for_any_database { "*" } else { db.name() }, db.cluster().port());
         let ini = format!("[databases]\n{name} = host=127.0.0.1 port={port}\n\n[pgbouncer]\n{settings}");
         let users = "\"postgres\" \"\"\n\"alice\" \"\"\n\"bob\" \"\"\n";
         let proxy = self.binary.map(|binary| Launch::new(binary).file("userlist.txt", users).ini(&ini).start());

@@ -131,7 +131,7 @@ fn decorate(
         row.database.clone_from(&info.database);
         row.backend_id = Some(info.id);
         // A backend can outlive its client, with its locks, until its statement ends.
-        row.client_id = current.or_else(|| note.and(info.recent_clients().next()));
+        row.client_id = current.or_else(|| note.and(info.last_client()));
         if let Some(client) = row.client_id.and_then(|id| clients.get(&id)) {
             row = row.with_client(client);
         }

@@ -1,0 +1,194 @@
+//! A backend that stays with its client between transactions, because something about it is in doubt.
+//!
+//! Staying is always safe, and the client's next statements run there for nothing. So the server is asked at a
+//! pace that costs it little, or when someone needs the backend.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Step;
+use super::frontend::Frontend;
+use crate::clock::Moment;
+use crate::pool::{LONGEST_DOUBT, Lead, Lease, Pace, Round, SharedCheck};
+use crate::session::{self, Doubt, HeldLock};
+
+/// A client that comes back within this time is expected to do so again.
+pub const BRISK: Duration = Duration::from_millis(2);
+/// Such a client keeps a backend that others want until the next multiple of this, so that many yield together.
+const TURN: Duration = Duration::from_millis(20);
+/// It gets no turn while anyone has waited this long.
+const LONGEST_WAIT: Duration = Duration::from_millis(60);
+/// How often it looks for needs that do not call it: a pause, another pool's, a pin permit's.
+const REVIEW: Duration = Duration::from_millis(20);
+/// The pinned budget carries a backend whose doubt takes this long to settle.
+const DEAR: Duration = Duration::from_millis(2);
+
+const SHARED: [Doubt; 2] = [Doubt::Definitions, Doubt::Locks];
+
+enum Asking {
+    ForAll(Lead),
+    ForItself { since: Moment },
+}
+
+pub struct Lingering {
+    since: Moment,
+    transactions: u32,
+    /// For each of `SHARED`.
+    rounds: [Option<Arc<Round>>; 2],
+    asking: Option<Asking>,
+    /// The client's input waits until nothing is in doubt.
+    is_settling: bool,
+    /// Whether the backend counts against the pinned budget, once that has been asked.
+    is_carried: Option<bool>,
+    next_look: Moment,
+}
+
+fn check_of(doubt: Doubt, lease: &Lease) -> Option<&Arc<SharedCheck>> {
+    match doubt {
+        Doubt::Definitions => Some(lease.definitions_check()),
+        Doubt::Locks => Some(lease.locks_check()),
+        Doubt::State => None,
+    }
+}
+
+fn pace_of(doubt: Doubt, lease: &Lease) -> &Pace {
+    check_of(doubt, lease).map_or(&lease.pool().probes, |check| &check.pace)
+}
+
+impl Lingering {
+    pub fn new(now: Moment) -> Box<Lingering> {
+        let (rounds, asking, is_carried) = Default::default();
+        Box::new(Lingering {
+            since: now,
+            transactions: 0,
+            rounds,
+            asking,
+            is_settling: false,
+            is_carried,
+            next_look: now,
+        })
+    }
+
+    pub fn is_settling(&self) -> bool {
+        self.is_settling
+    }
+
+    pub fn settle_now(&mut self) {
+        self.is_settling = true;
+    }
+
+    pub fn next_look(&self) -> Moment {
+        self.next_look
+    }
+
+    pub fn note_look(&mut self) {
+        self.next_look = Moment::NEVER;
+    }
+
+    /// A round that has begun says nothing about this one.
+    pub fn note_transaction(&mut self) {
+        self.transactions += 1;
+        for round in &mut self.rounds {
+            round.take_if(|round| round.deadline().is_some());
+        }
+    }
+
+    /// Its own backend has answered. `None` if that vouches for nobody.
+    pub fn note_answer(&mut self, locks: Option<Vec<HeldLock>>, lease: &Lease) {
+        match (self.asking.take(), locks) {
+            (Some(Asking::ForAll(lead)), Some(locks)) => lead.answer(locks),
+            (Some(Asking::ForItself { since }), _) => lease.pool().probes.charge(since, Moment::now()),
+            _ => {}
+        }
+    }
+
+    /// Between transactions. Says whether anything is still in doubt.
+    pub fn advance(
+        &mut self,
+        front: &mut Frontend,
+        lease: &mut Lease,
+        is_brisk: bool,
+        step: &mut Step<'_, '_>,
+    ) -> bool {
+        let now = step.now;
+        let doubt = loop {
+            let (_, cx) = front.session(Some(&lease.server_database), now);
+            let Some(doubt) = session::next_doubt(&mut lease.backend.link, &cx) else { return false };
+            if !self.take_answer(doubt, lease, now) {
+                break doubt;
+            }
+        };
+        for (doubt, round) in SHARED.into_iter().zip(&mut self.rounds) {
+            if lease.backend.link.doubts(doubt) && round.as_ref().is_none_or(|round| round.has_failed(now)) {
+                *round = check_of(doubt, lease).map(|check| check.join(lease.info.pid(), front.client()));
+            }
+        }
+        self.is_settling =
+            self.is_settling || lease.backend.link.is_doubt_urgent() || self.is_due(front, lease, is_brisk, now);
+        if self.is_settling {
+            self.ask(doubt, front, lease, step);
+        }
+        true
+    }
+
+    fn round(&mut self, doubt: Doubt) -> Option<&mut Option<Arc<Round>>> {
+        SHARED.into_iter().zip(&mut self.rounds).find_map(|(kind, round)| (kind == doubt).then_some(round))
+    }
+
+    fn take_answer(&mut self, doubt: Doubt, lease: &mut Lease, now: Moment) -> bool {
+        let round = self.round(doubt).and_then(|round| round.take_if(|round| round.answer().is_some()));
+        let Some(answer) = round.as_ref().and_then(|round| round.answer()) else { return false };
+        let link = &mut lease.backend.link;
+        if doubt == Doubt::Definitions {
+            link.note_definitions_checked();
+        } else if !link.note_locks(&answer.locks, now) {
+            lease.info.note_lock_free(answer.began);
+        }
+        true
+    }
+
+    fn is_due(&mut self, front: &Frontend, lease: &mut Lease, is_brisk: bool, now: Moment) -> bool {
+        let doubts = Doubt::ALL.into_iter().filter(|doubt| lease.backend.link.doubts(*doubt));
+        let paced = doubts.map(|doubt| pace_of(doubt, lease).due(now)).max().unwrap_or(now);
+        let due = paced.min(self.since + LONGEST_DOUBT);
+        self.next_look = due.min(now + REVIEW);
+        if due <= now || !front.shares_backends() {
+            return due <= now;
+        }
+        let yields_at = if is_brisk { (front.idle_since() + BRISK).min(self.since.round_up(TURN)) } else { now };
+        if self.is_carried != Some(true) {
+            lease.offer_at(yields_at, front.client());
+        }
+        let waits_since = lease.pool().wanted_since(now);
+        let is_wanted = waits_since != Moment::NEVER && !self.carry(lease, now);
+        if !is_wanted && !lease.is_permit_wanted() || !lease.backend.link.may_come_clean() {
+            return false;
+        }
+        self.next_look = yields_at.min(if is_wanted { waits_since + LONGEST_WAIT } else { Moment::NEVER });
+        self.next_look <= now
+    }
+
+    /// Says whether the backend has left its pool, which may open another.
+    fn carry(&mut self, lease: &mut Lease, now: Moment) -> bool {
+        let link = &lease.backend.link;
+        // A probe serves one backend alone, so it is put off only for a client that keeps causing it.
+        let is_dear = link.doubts(Doubt::Locks) && pace_of(Doubt::Locks, lease).cost() > DEAR
+            || link.doubts(Doubt::State) && self.transactions > 2;
+        is_dear && *self.is_carried.get_or_insert_with(|| lease.set_aside(now))
+    }
+
+    fn ask(&mut self, doubt: Doubt, front: &mut Frontend, lease: &mut Lease, step: &mut Step<'_, '_>) {
+        let round = self.round(doubt).and_then(|round| round.as_ref());
+        let (asking, pids) = match check_of(doubt, lease).zip(round).map(|(check, round)| check.lead(round)) {
+            Some(Err(again)) => return self.next_look = again,
+            Some(Ok(lead)) => {
+                let pids = lead.pids();
+                (Asking::ForAll(lead), pids)
+            }
+            None => (Asking::ForItself { since: Moment::now() }, vec![]),
+        };
+        (self.asking, self.next_look) = (Some(asking), Moment::NEVER);
+        let (session, cx) = front.session(Some(&lease.server_database), step.now);
+        session::ask(doubt, pids, session, &mut lease.backend.link, &cx, step.actions);
+    }
+}
