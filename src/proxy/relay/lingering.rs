@@ -10,7 +10,7 @@ use super::Step;
 use super::frontend::Frontend;
 use crate::clock::Moment;
 use crate::pool::{LONGEST_DOUBT, Lead, Lease, Pace, Round, SharedCheck};
-use crate::session::{self, Doubt, HeldLock};
+use crate::session::{self, Doubt, HeldLock, Pins};
 
 /// A client that comes back within this time is expected to do so again.
 pub const BRISK: Duration = Duration::from_millis(2);
@@ -53,6 +53,10 @@ fn check_of(doubt: Doubt, lease: &Lease) -> Option<&Arc<SharedCheck>> {
 
 fn pace_of(doubt: Doubt, lease: &Lease) -> &Pace {
     check_of(doubt, lease).map_or(&lease.pool().probes, |check| &check.pace)
+}
+
+fn is_reading_dear(lease: &Lease) -> bool {
+    lease.locks_check().pace.cost() > DEAR
 }
 
 impl Lingering {
@@ -150,7 +154,10 @@ impl Lingering {
     fn is_due(&mut self, front: &Frontend, lease: &mut Lease, is_brisk: bool, now: Moment) -> bool {
         let doubts = Doubt::ALL.into_iter().filter(|doubt| lease.backend.link.doubts(*doubt));
         let paced = doubts.map(|doubt| pace_of(doubt, lease).due(now)).max().unwrap_or(now);
-        let due = paced.min(self.since + LONGEST_DOUBT);
+        let link = &lease.backend.link;
+        // A pin that has probably ended takes up the budget, and the pool has replaced its backend.
+        let ends_pin = link.pins().contains(Pins::LOCK) && !is_reading_dear(lease) && link.may_come_clean();
+        let due = if ends_pin { now } else { paced.min(self.since + LONGEST_DOUBT) };
         self.next_look = due.min(now + REVIEW);
         if due <= now || !front.shares_backends() {
             return due <= now;
@@ -172,8 +179,8 @@ impl Lingering {
     fn carry(&mut self, lease: &mut Lease, now: Moment) -> bool {
         let link = &lease.backend.link;
         // A probe serves one backend alone, so it is put off only for a client that keeps causing it.
-        let is_dear = link.doubts(Doubt::Locks) && pace_of(Doubt::Locks, lease).cost() > DEAR
-            || link.doubts(Doubt::State) && self.transactions > 2;
+        let is_dear =
+            link.doubts(Doubt::Locks) && is_reading_dear(lease) || link.doubts(Doubt::State) && self.transactions > 2;
         is_dear && *self.is_carried.get_or_insert_with(|| lease.set_aside(now))
     }
 

@@ -257,6 +257,8 @@ impl Residue {
     /// What the server must be asked about, which may be nothing. In session mode only locks matter.
     pub fn question(&mut self, shares_backends: bool) -> Effects {
         if self.doubts.contains(Effects::RELEASES) {
+            // This may be the end of a pin, whose place in the pool another backend has taken.
+            self.is_urgent |= !self.pins.is_empty();
             // Until they are gone, these can reach anything by routes that the catalog does not show.
             if self.pins.intersects(Pins::TEMP | Pins::PREPARED | Pins::CURSOR) {
                 self.doubt(Effects::OPAQUE);
