@@ -53,7 +53,7 @@ impl Backend {
         let mut result = Ok(());
         loop {
             let Frame { tag, body } = self.connection.next(FRAMES).await?;
-            match self.link.read_reply(tag, &body).map_err(CodecError::from)? {
+            match self.link.read_reply(tag, &body).map_err(|error| CodecError::from(*error))? {
                 Reply::Part if tag == reply::DATA_ROW => on_row(&reply::texts(&body)),
                 Reply::Error => result = Err(QueryError::Failed(Report::decode(&body))),
                 Reply::Ready(_) => return result,

@@ -25,6 +25,7 @@ pub struct Catalog {
     /// The snapshot's version while it can be believed, and zero otherwise.
     trusted: AtomicU64,
     has_nameless: AtomicBool,
+    runs_unnamed_code: AtomicBool,
     checked: AtomicMoment,
     state: Mutex<State>,
     custom_settings: Mutex<BTreeSet<Box<[u8]>>>,
@@ -40,6 +41,8 @@ struct State {
     changes_read: Option<u64>,
     /// Those of the latest snapshots, by version.
     horizons: VecDeque<(u64, u32)>,
+    /// From then on, the snapshot was believed though it may have been changed from outside.
+    misled_since: Option<Moment>,
     failure: Option<String>,
     unexplained_stray: bool,
 }
@@ -102,16 +105,28 @@ impl Catalog {
     /// Takes a fingerprint as the server gives it now, and says whether it is the snapshot's.
     pub fn check(&self, scope: Scope, fingerprint: &[u8], now: Moment) -> bool {
         let is_same = self.snapshot().fingerprints[scope as usize] == fingerprint;
-        if !is_same {
-            self.changed();
-        } else if scope == Scope::Code {
-            self.note_checked(now);
+        if is_same {
+            if scope == Scope::Code {
+                self.checked.set(now);
+            }
+            return true;
         }
-        is_same
+        self.update(|state| {
+            state.misled_since = state.misled_since.or(state.doubt().is_none().then(|| self.checked()));
+            state.changes += 1;
+        });
+        false
     }
 
-    pub fn note_checked(&self, now: Moment) {
-        self.checked.set(now);
+    /// For a reading that began then. Returns since when its forerunner may have misled anyone.
+    pub fn note_read(&self, began: Moment) -> Option<Moment> {
+        self.checked.set(began);
+        self.state.lock().misled_since.take()
+    }
+
+    #[inline]
+    pub fn runs_unnamed_code(&self) -> bool {
+        self.runs_unnamed_code.load(Ordering::Relaxed)
     }
 
     /// When its routines, views and triggers were last found unchanged.
@@ -147,6 +162,7 @@ impl Catalog {
                 self.note_custom_setting(name);
             }
             self.has_nameless.store(!snapshot.nameless.always.is_empty(), Ordering::SeqCst);
+            self.runs_unnamed_code.store(snapshot.runs_unnamed_code, Ordering::Relaxed);
             if state.horizons.len() == HORIZONS_KEPT {
                 state.horizons.pop_front();
             }

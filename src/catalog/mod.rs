@@ -11,6 +11,7 @@ mod tree;
 pub use freshness::{Catalog, Definition, Reading};
 pub use queries::{FIRST_USER_OID, PRELUDE, Scope, fingerprint_query};
 pub use reader::Reader;
+pub use tree::set_config_calls;
 
 use crate::sql::{Effects, Vocabulary, Watch};
 
@@ -24,6 +25,8 @@ pub struct Snapshot {
     pub nameless: Watch,
     /// The first such object.
     pub nameless_route: Option<String>,
+    /// An operator, a cast or a domain has a user's routine behind it, which any statement may run.
+    pub runs_unnamed_code: bool,
     /// Covers every routine that resets settings.
     pub resets: Watch,
     /// The custom settings that login triggers name. The server lists the others.
@@ -40,6 +43,17 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn watched_names(&self) -> usize {
         self.vocabulary.watched().filter(|(_, watch)| watch.effects().intersects(Effects::PROBED)).count()
+    }
+
+    /// The state that is known to be left by reading what `older` took for plain tables.
+    pub fn state_from_former_tables(&self, older: &Snapshot) -> Effects {
+        let was_table =
+            |name| older.vocabulary.is_view(name) == Some(false) && self.vocabulary.is_view(name) == Some(true);
+        let watches = self
+            .vocabulary
+            .watched()
+            .filter(|(name, watch)| was_table(name) && !watch.always.contains(Effects::DYNAMIC));
+        watches.map(|(_, watch)| watch.always & Effects::PROBED).collect()
     }
 
     /// Whether a statement that `older` called inert may have left state behind.

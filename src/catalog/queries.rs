@@ -88,6 +88,13 @@ pub fn opening_query() -> String {
          SELECT 'type', typname FROM pg_type WHERE typrelid = 0 AND typcategory <> 'A';
          SELECT 'cached sequence' FROM pg_sequence JOIN pg_class ON oid = seqrelid
          WHERE seqcache > 1 AND relpersistence <> 't' LIMIT 1;
+         SELECT 'unnamed code' FROM pg_proc p JOIN pg_language l ON l.oid = prolang,
+           LATERAL (SELECT classid, objid, deptype FROM pg_depend WHERE refclassid = 'pg_proc'::regclass AND refobjid = p.oid OFFSET 0) d
+         WHERE p.oid >= {FIRST_USER_OID} AND lanname NOT IN ('c', 'internal')
+           AND (classid IN ('pg_operator'::regclass, 'pg_cast'::regclass) OR classid = 'pg_constraint'::regclass
+             AND (SELECT contypid <> 0 FROM pg_constraint WHERE oid = objid))
+           AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e' OFFSET 0)
+         LIMIT 1;
          SELECT 'restricted signal' FROM pg_proc
          WHERE proname IN ('pg_cancel_backend', 'pg_terminate_backend') AND proacl IS NOT NULL;
          SELECT DISTINCT 'rule', ev_class, relname FROM pg_rewrite JOIN pg_class c ON c.oid = ev_class

@@ -80,6 +80,7 @@ impl Reader {
             [b"mutable", oid] => self.graph.fold(Object::Routine(number(oid).unwrap_or(0))),
             [b"rule", oid, name] => self.rule(Object::Relation(number(oid).unwrap_or(0)), name),
             [b"restricted signal"] => self.snapshot.restricts_signals = true,
+            [b"unnamed code"] => self.snapshot.runs_unnamed_code = true,
             [b"cached sequence"] => self.snapshot.caches_sequences = true,
             [b"route", source_kind, source, kind, owner, runs, name, tree] => {
                 if let Some((source, owner)) = object(source_kind, source).zip(object(kind, owner)) {

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::server::Server;
-use super::{Lease, Loan, Pool, ServerDatabase};
+use super::{Lease, Loan, Pool, ServerDatabase, stray};
 use crate::backend::QueryError;
 use crate::catalog::{Catalog, PRELUDE, Reader, Scope, fingerprint_query};
 use crate::clock::Moment;
@@ -193,6 +193,9 @@ async fn read(lease: &mut Lease, database: &Arc<ServerDatabase>) -> Result<(), Q
     lease.pool().database.counters().add(Count::Snapshots, 1);
     let (snapshot, old) = (reader.finish(), catalog.snapshot().clone());
     let has_news = old.version != 0 && snapshot.watches_more_than(&old);
+    if let Some(since) = catalog.note_read(started) {
+        stray::end_unchecked_readers(lease, snapshot.state_from_former_tables(&old), since);
+    }
     if has_news {
         for info in lease.pool().database.pooler.backends_at(database).iter().filter(|info| info.connected < started) {
             info.activity.is_suspected.store(true, Ordering::Relaxed);
@@ -207,7 +210,6 @@ async fn read(lease: &mut Lease, database: &Arc<ServerDatabase>) -> Result<(), Q
     times.reading_allowed = now + now.since(started) * READING_REST;
     times.is_void = false;
     times.note_check(started, now.since(started) / READING_COST, lease);
-    catalog.note_checked(started);
     catalog.publish(reading, snapshot);
     if !catalog.needs_reading() {
         times.report_probing(database);

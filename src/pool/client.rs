@@ -77,6 +77,8 @@ pub struct Client {
 pub struct Presence {
     state: AtomicU8,
     backend: AtomicU64,
+    /// When it last read a plain table, and no check followed.
+    pub read_unchecked: AtomicMoment,
     has_mail: AtomicBool,
     mail: Mutex<Mail>,
 }

@@ -196,8 +196,9 @@ impl Lease {
 
     #[inline]
     pub fn is_check_due(&self, now: Moment) -> bool {
-        let checked = self.server_database.catalog.checked();
-        now > checked + CHECK_PERIOD && now > checked + CHECK_SHARE * self.info.server.database_count()
+        let (catalog, checked) = (&self.server_database.catalog, self.server_database.catalog.checked());
+        catalog.runs_unnamed_code()
+            || now > checked + CHECK_PERIOD && now > checked + CHECK_SHARE * self.info.server.database_count()
     }
 
     pub fn definitions_check(&self) -> &Arc<SharedCheck> {

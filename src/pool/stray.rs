@@ -8,8 +8,9 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::{BackendState, Client, Database, EventKind, Lease, LockEvent, Order};
+use super::{BackendState, Client, Database, EventKind, Lease, LockEvent, Order, Plan};
 use crate::clock::Moment;
+use crate::config::PoolMode;
 use crate::session::Question;
 use crate::sql::{Effects, Key};
 use crate::stats::Count;
@@ -84,6 +85,37 @@ pub async fn before_close(lease: &mut Lease) {
     {
         end_suspects(lease, &stray).await;
     }
+}
+
+/// At some time after `since`, reading a plain table came to leave `state` behind. Another client may have wiped or
+/// inherited that by now, so no probe could tell whose it was.
+pub fn end_unchecked_readers(lease: &Lease, state: Effects, since: Moment) {
+    if state.is_empty() {
+        return;
+    }
+    let database = &lease.pool().database;
+    let is_here = |client: &Client| {
+        let plan = client.database.plan(&client.user.name);
+        let shares = |plan: &Plan| plan.config.policy.mode != PoolMode::Session;
+        plan.is_some_and(|plan| shares(&plan) && Arc::ptr_eq(&plan.config.server_database, &lease.server_database))
+    };
+    let mut clients = database.pooler.clients();
+    clients
+        .retain(|client| client.requested.get().max(client.presence.read_unchecked.get()) > since && is_here(client));
+    // A lock whose owner has had no company is found, and given back.
+    if state == Effects::LOCKS && clients.len() <= 1 {
+        return;
+    }
+    clients.retain(|client| client.presence.read_unchecked.get() > since);
+    let cause = "DDL made elsewhere has made the reading of a table take locks or leave other state";
+    for client in &clients {
+        client.kill(Report::fatal(sqlstate::ADMIN_SHUTDOWN, format!("terminating connection because {cause}")));
+    }
+    if clients.is_empty() {
+        return;
+    }
+    let detail = format!("{cause}; the clients that may have read it unchecked ({}) were ended", clients.len());
+    database.pooler.events.record(LockEvent::new(EventKind::Stray, &database.name, detail));
 }
 
 async fn find(lease: &mut Lease, limit: Duration) -> Result<Option<Stray>, ()> {

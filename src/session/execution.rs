@@ -19,6 +19,7 @@ const NOTABLE: Effects = Effects::WRITES
     .union(Effects::READS_CUSTOM)
     .union(Effects::PRECEDES_SNAPSHOT)
     .union(Effects::RUNS_CODE)
+    .union(Effects::READS_TABLE)
     .complement();
 
 /// One statement on its way to the server.

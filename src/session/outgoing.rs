@@ -144,13 +144,13 @@ impl Outgoing<'_> {
     /// Fails the client's extended message as the server would: in order, and with its transaction.
     #[cold]
     pub fn refuse(&mut self, error: Report) {
-        self.target(DESCRIBE, STATEMENT, ServerName::ABSENT.bytes(), Audience::Client, Purpose::Refuse(error));
+        self.target(DESCRIBE, STATEMENT, ServerName::ABSENT.bytes(), Audience::Client, Purpose::Refuse(error.into()));
     }
 
     /// The same for a Query. The text is what the server's log shows, and fails as a syntax error.
     pub fn refuse_query(&mut self, error: Report) {
         request::put_query(self.out.buffer(), b"lockkeeper refused this statement");
-        self.link.flow.push(Kind::Simple, Audience::Client, Purpose::Refuse(error));
+        self.link.flow.push(Kind::Simple, Audience::Client, Purpose::Refuse(error.into()));
         self.link.cache.set_unnamed(None);
     }
 }

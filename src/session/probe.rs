@@ -5,7 +5,7 @@
 use super::link::{MAX_NOTES, PREFIX, ServerName};
 use super::settings::{AUTHORIZATION, NO_TIMEOUT, READ_COMMITTED, ROLE, is_identity};
 use super::{Pins, Vars};
-use crate::catalog::FIRST_USER_OID;
+use crate::catalog::{FIRST_USER_OID, set_config_calls};
 use crate::sql::{Effects, Key, Mode, decode_hex, hex_of, quote};
 use crate::wire::Report;
 
@@ -15,7 +15,7 @@ const MAX_SETTINGS_BYTES: usize = 1 << 20;
 /// A value comes in hexadecimal, beside its name.
 pub const MAX_ROW_LEN: usize = 2 * MAX_SETTINGS_BYTES + 4096;
 
-/// Of the routines and views that a stale snapshot lacks, the newest are read.
+/// Of the definitions that a stale snapshot lacks, the newest are read.
 const MAX_NEW_CODE: usize = 100;
 
 /// These end with their transaction.
@@ -126,23 +126,29 @@ impl Question {
     }
 }
 
-/// The text of the routines and views that may name a setting which no snapshot has shown yet.
+/// The bodies and stored expressions that may name a setting which no snapshot has shown yet.
 fn new_code(horizon: u32) -> String {
-    let is_new = format!(
-        "oid OPERATOR(pg_catalog.>=) {FIRST_USER_OID}::pg_catalog.oid AND pg_catalog.age(xmin) OPERATOR(pg_catalog.>=) 0 \
-         AND pg_catalog.age(xmin) OPERATOR(pg_catalog.<=) pg_catalog.age('{horizon}'::pg_catalog.xid)"
-    );
-    // Deparsing can wait for a lock, so it is kept to what calls `set_config`.
-    let sets = "::pg_catalog.text OPERATOR(pg_catalog.~~) '%funcid 2078 %'";
+    let sources = [
+        ("pg_proc", "prosrc, prosqlbody"),
+        ("pg_rewrite", "ev_action"),
+        ("pg_attrdef", "adbin"),
+        ("pg_policy", "polqual, polwithcheck"),
+        ("pg_trigger", "tgqual"),
+    ];
+    let rows = sources.map(|(catalog, columns)| {
+        format!(
+            "SELECT xmin, pg_catalog.concat({columns}) FROM pg_catalog.{catalog} \
+             WHERE oid OPERATOR(pg_catalog.>=) {FIRST_USER_OID}::pg_catalog.oid AND pg_catalog.age(xmin) OPERATOR(pg_catalog.>=) 0 \
+             AND pg_catalog.age(xmin) OPERATOR(pg_catalog.<=) pg_catalog.age('{horizon}'::pg_catalog.xid)"
+        )
+    });
     format!(
-        "SELECT 'code', {} FROM (\
-           SELECT xmin, CASE WHEN prosqlbody{sets} THEN pg_catalog.pg_get_function_sqlbody(oid) ELSE prosrc END \
-           FROM pg_catalog.pg_proc WHERE {is_new} UNION ALL \
-           SELECT xmin, CASE WHEN ev_action{sets} THEN pg_catalog.pg_get_viewdef(ev_class) END \
-           FROM pg_catalog.pg_rewrite WHERE {is_new} OFFSET 0) code (made, body) \
-         WHERE body OPERATOR(pg_catalog.~*) 'set' AND pg_catalog.octet_length(body) OPERATOR(pg_catalog.<) {MAX_SETTINGS_BYTES} \
+        "SELECT 'code', {} FROM ({} OFFSET 0) code (made, body) \
+         WHERE body OPERATOR(pg_catalog.~*) '^[^{{(].*set|^set|funcid 2078 ' \
+         AND pg_catalog.octet_length(body) OPERATOR(pg_catalog.<) {MAX_SETTINGS_BYTES} \
          ORDER BY pg_catalog.age(made) LIMIT {MAX_NEW_CODE};",
-        hex_of("body")
+        hex_of("body"),
+        rows.join(" UNION ALL ")
     )
 }
 
@@ -192,7 +198,10 @@ impl Findings {
 
     fn read(&mut self, columns: &[&[u8]]) -> Option<()> {
         match *columns {
-            [b"code", body] => self.new_code.push(decode_hex(body)?),
+            [b"code", body] => {
+                let body = decode_hex(body)?;
+                self.new_code.push(Some(set_config_calls(&body)).filter(|calls| !calls.is_empty()).unwrap_or(body));
+            }
             [b"lock", pid, classid, objid, objsubid, mode] => {
                 let key = Key::from_lock_tag(number(classid)?, number(objid)?, number(objsubid)?);
                 self.locks.push(HeldLock { pid: number(pid)?, key, mode: Mode::from_lock_mode(mode) });

@@ -102,7 +102,7 @@ impl Receiver<'_> {
     /// Says whether the client gets the message.
     #[inline]
     fn message(&mut self, tag: u8, body: &[u8], is_whole: bool) -> Result<bool, Failure> {
-        Ok(match self.link.read_reply(tag, body).map_err(Failure::Backend)? {
+        Ok(match self.link.read_reply(tag, body).map_err(|error| Failure::Backend(*error))? {
             Reply::Unasked => tag != NOTIFICATION || !self.put_own_notification(body),
             Reply::Parameter => {
                 // Otherwise the client is told at the next ReadyForQuery, which is when the server tells.
@@ -202,7 +202,7 @@ impl Receiver<'_> {
             }
             Purpose::Probe(findings) => conclude(self.session, link, self.cx, *findings, self.events),
             Purpose::Check(fingerprint) => conclude_check(link, self.cx, fingerprint.as_deref(), self.events),
-            Purpose::Replay(Some(error)) => return Err(Failure::Replay(error)),
+            Purpose::Replay(Some(error)) => return Err(Failure::Replay(*error)),
             Purpose::Replay(None) if is_last => {
                 link.state.note_replayed(&self.session.settings, &self.session.profile.defined)
             }
@@ -235,8 +235,8 @@ impl Receiver<'_> {
         match &mut request.purpose {
             Purpose::Execution(task) => task.fail(code, self.events),
             Purpose::Probe(findings) => findings.error = Some(Report::decode(body)),
-            Purpose::Replay(error) => *error = Some(Report::decode(body)),
-            Purpose::Refuse(error) => replacement = Some(error.clone()),
+            Purpose::Replay(error) => *error = Some(Report::decode(body).into()),
+            Purpose::Refuse(error) => replacement = Some(Report::clone(error)),
             Purpose::Discard(kept) => leftovers.add_others(*kept),
             _ => {}
         }

@@ -24,12 +24,12 @@ impl Doubt {
     pub const ALL: [Doubt; 3] = [Doubt::Definitions, Doubt::Locks, Doubt::State];
 }
 
-/// Call this when [`Link::is_between_transactions`] holds. Says whether a transaction has ended. With
-/// `is_check_due`, one of any kind leaves the definitions in doubt.
+/// Call this when [`Link::is_between_transactions`] holds. Returns the effects of a transaction that has
+/// ended. With `is_check_due`, one of any kind leaves the definitions in doubt.
 #[inline]
-pub fn settle(session: &mut Session, link: &mut Link, cx: &Context<'_>, is_check_due: bool) -> bool {
+pub fn settle(session: &mut Session, link: &mut Link, cx: &Context<'_>, is_check_due: bool) -> Option<Effects> {
     let ended = link.transaction.end();
-    let has_ended = ended.is_some();
+    let effects = ended.as_ref().map(|ended| ended.effects);
     if let Some(ended) = ended {
         if cx.policy.shares_backends() && (is_check_due || ended.effects.intersects(Effects::RESTS_ON_DEFINITIONS)) {
             link.residue.doubt_definitions(ended.version);
@@ -37,7 +37,7 @@ pub fn settle(session: &mut Session, link: &mut Link, cx: &Context<'_>, is_check
         end_transaction(ended, session, link, cx);
     }
     link.residue.settle_notes();
-    has_ended
+    effects
 }
 
 #[inline]

@@ -66,6 +66,8 @@ bitflags::bitflags! {
         const DEFINES = 1 << 33;
         /// Runs a user's routine, or reads what is not known to be a plain table. Others can redefine those.
         const RUNS_CODE = 1 << 34;
+        /// Reads a plain table.
+        const READS_TABLE = 1 << 35;
     }
 }
 

@@ -302,6 +302,11 @@ impl Vocabulary {
         self.meanings.get(name.folded())
     }
 
+    /// `None` for a name that the catalog does not have.
+    pub fn is_view(&self, name: &[u8]) -> Option<bool> {
+        self.listed.get(&NameHash::of(name)).map(|listed| listed.contains(Listed::VIEW))
+    }
+
     pub(super) fn listed(&self, name: &mut Name) -> Option<Listed> {
         self.listed.get(&NameHash::of(name.folded())).copied()
     }

@@ -18,6 +18,7 @@ pub fn detection(rig: &Rig) -> Record {
 pub fn settle(rig: &Rig, client: &mut Client) {
     eventually("plain statements are not probed", || {
         rig.cost(|| (0..2).for_each(|_| drop(client.run("select 1")))).probes == 0
+            && (rig.proxy.is_none() || detection(rig)["probing"] == "as needed")
     });
 }
 

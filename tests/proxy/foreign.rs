@@ -139,7 +139,10 @@ fn is_free(extension: &str, sql: &str) {
     let Some(rig) = start_with(extension) else { return };
     rig.client().run(sql);
     let snapshot = snapshot(&rig.db);
-    assert_eq!((judge(&snapshot, sql).effects - Effects::RUNS_CODE) | snapshot.nameless.always, Effects::empty());
+    assert_eq!(
+        (judge(&snapshot, sql).effects - Effects::RUNS_CODE - Effects::READS_TABLE) | snapshot.nameless.always,
+        Effects::empty()
+    );
 }
 
 cases!(is_free {

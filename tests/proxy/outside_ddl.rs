@@ -2,7 +2,7 @@
 
 use rig::{Client, Cluster, Database, Rig, eventually};
 
-use crate::catalog_changes::settle;
+use crate::catalog_changes::{detection, settle};
 use crate::settings::TENANT;
 use crate::setup;
 
@@ -45,12 +45,44 @@ cases!(lock_has_its_owner {
     replaced_view_is_noticed: "create or replace view leader as table spare", "select * from orders full join leader on true";
     new_view_is_noticed: "create view chief as table spare", "select * from (select) a, chief";
     swapped_view_is_noticed: "alter view leader rename to former; alter view spare rename to leader", "table leader";
+    replaced_routine_after_an_operator_is_noticed: LOCKING, "select true operator(pg_catalog.=) claim()";
     first_trigger_is_noticed:
         "create trigger guard before insert on orders for each row execute function guard()", "insert into orders values (1)";
     first_default_is_noticed:
         "alter table orders alter taken set default pg_try_advisory_lock(7)", "insert into orders values (1)";
     first_rule_is_noticed:
         "create rule guard as on insert to orders do also select pg_advisory_lock(7)", "insert into orders values (1)";
+});
+
+#[test]
+fn replaced_routine_behind_an_operator_is_noticed() {
+    let operator = "create function same(int, int) returns bool language plpgsql as 'begin return claim(); end';
+        create operator === (function = same, leftarg = int, rightarg = int)";
+    let rig = setup().sql(SCHEMA).sql(operator).start();
+    let mut client = settled(&rig);
+    rig.db.run(LOCKING);
+    client.run("select 1 === 1");
+    rig.assert_holds_until_released(&mut client, &["7"]);
+}
+
+fn reader_of_a_plain_table_hears_of_its_loss(column: &str, other: &str) {
+    needs_proxy!();
+    let rig = setup().sql(SCHEMA).pool_size(1).start();
+    let (mut reader, mut stranger, mut bystander) = (settled(&rig), rig.client(), rig.client());
+    rig.db.run(&format!("drop table orders; create view orders as select {column}"));
+    reader.run("table orders");
+    // If a check came first, the reader has been probed and keeps what it has.
+    let was_seen = detection(&rig)["probing"] == "always" || rig.console().counters().snapshots > 1;
+    stranger.run(other);
+    if !was_seen {
+        assert_eq!(reader.reply().fatal().code, "57P01");
+    }
+    assert_eq!(bystander.value(TENANT), "");
+}
+
+cases!(reader_of_a_plain_table_hears_of_its_loss {
+    lock_that_another_client_releases_is_not_lost_silently: "pg_try_advisory_lock(7)", "select pg_advisory_unlock_all()";
+    setting_is_not_lost_silently: "set_config('app.tenant', 'a', false)", "select 1";
 });
 
 #[test]
@@ -94,6 +126,10 @@ cases!(setting_stays_with_its_client {
         "create or replace function claim() returns bool return set_config('app.tenant', 'a', false) = ''", "select claim()";
     new_name_in_a_view_is_carried:
         "create or replace view leader as select set_config('app.tenant', 'a', false) = '' as elected", "table leader";
+    new_name_in_a_default_is_carried:
+        "alter table orders alter taken set default set_config('app.tenant', 'a', false) = ''", "insert into orders values (1)";
+    new_name_in_a_rule_is_carried:
+        "create rule r as on insert to orders do also select set_config('app.tenant', 'a', false)", "insert into orders values (1)";
     computed_name_in_a_new_routine_pins:
         "create function enter(k text) returns text language sql as $$ select set_config('app.' || k, 'a', false) $$",
         "select enter('tenant')";

@@ -172,7 +172,11 @@ fn catalog_shows_the_mild_effects() {
         ("delete from log", Effects::empty()),
         ("table entered", Effects::DEFINES | Effects::REINTERPRETS),
     ] {
-        assert_eq!(judge(&snapshot, text).effects - Effects::WRITES - Effects::RUNS_CODE, effects, "{text}");
+        assert_eq!(
+            judge(&snapshot, text).effects - Effects::WRITES - Effects::RUNS_CODE - Effects::READS_TABLE,
+            effects,
+            "{text}"
+        );
     }
     assert!(judge(&snapshot, "select extend()").effects.contains(Effects::RESHAPES));
     assert_eq!(snapshot.nameless.always, Effects::empty());

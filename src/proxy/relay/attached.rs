@@ -20,6 +20,7 @@ use crate::net::{Input, Splicer};
 use crate::pool::accounts::PinWait;
 use crate::pool::{Admission, ClientState, Lease, Order, Permit};
 use crate::session::{self, Departure, Doubt, Event, Failure, Link, PinGate, PinKind, Pins, Stop};
+use crate::sql::Effects;
 use crate::stats::Count;
 use crate::wire::reply::Status;
 use crate::wire::{Report, sqlstate};
@@ -297,10 +298,15 @@ impl Attached {
             let (session, cx) = front.session(Some(server_database), now);
             let began = std::mem::replace(&mut self.transaction_since, Moment::NEVER);
             cx.counters.add(Count::TransactionMicros, now.micros_since(began));
-            let has_ended = session::settle(session, &mut backend.link, &cx, is_check_due);
+            let ended = session::settle(session, &mut backend.link, &cx, is_check_due);
+            let is_unchecked_read = ended.is_some_and(|effects| effects.contains(Effects::READS_TABLE))
+                && !backend.link.doubts(Doubt::Definitions);
             info.activity.statements.store(backend.link.statement_count() as u32, Ordering::Relaxed);
             if self.lingering.is_some() || self.link().has_doubt() {
-                self.linger(front, has_ended, step);
+                self.linger(front, ended.is_some(), step);
+            }
+            if is_unchecked_read {
+                front.client().presence.read_unchecked.set(now);
             }
             front.publish();
         }

@@ -13,11 +13,11 @@ use crate::pool::{LONGEST_DOUBT, Lead, Lease, Pace, Round, SharedCheck};
 use crate::session::{self, Doubt, HeldLock, Pins};
 
 /// A client that comes back within this time is expected to do so again.
-pub const BRISK: Duration = Duration::from_millis(2);
+pub const BRISK: Duration = Duration::from_millis(3);
 /// Such a client keeps a backend that others want until the next multiple of this, so that many yield together.
 const TURN: Duration = Duration::from_millis(20);
 /// It gets no turn while anyone has waited this long.
-const LONGEST_WAIT: Duration = Duration::from_millis(60);
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
 /// How often it looks for needs that do not call it: a pause, another pool's, a pin permit's.
 const REVIEW: Duration = Duration::from_millis(20);
 /// The pinned budget carries a backend whose doubt takes this long to settle.

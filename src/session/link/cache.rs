@@ -11,7 +11,8 @@ pub const PREFIX: &str = "lockkeeper_";
 /// A server's plans are many times the size of their text.
 const MAX_BYTES: usize = 8 << 20;
 
-/// A backend never uses one twice.
+/// A backend never uses one twice. Unaligned, its copies stalled a pipeline of short statements.
+#[repr(align(8))]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ServerName([u8; PREFIX.len() + 12]);
 

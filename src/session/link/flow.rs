@@ -161,8 +161,8 @@ impl Flow {
 
 /// Replies.
 impl Flow {
-    #[inline]
-    pub(super) fn answer(&mut self, tag: u8, body: &[u8]) -> Result<Reply, Report> {
+    #[inline(always)]
+    pub(super) fn answer(&mut self, tag: u8, body: &[u8]) -> Result<Reply, Box<Report>> {
         let kind = self.requests.front().map(|request| request.kind);
         let ends_extended = matches!(
             tag,
@@ -180,9 +180,9 @@ impl Flow {
                 self.is_copying_in = false;
                 Ok(Reply::Error)
             }
-            (ERROR, _) => Err(Report::decode(body).into_fatal()),
+            (ERROR, _) => Err(Report::decode(body).into_fatal().into()),
             (NOTICE, None) => Ok(Reply::Unasked),
-            (_, None) | (READY, Some(Kind::Extended)) => Err(unexpected(tag)),
+            (_, None) | (READY, Some(Kind::Extended)) => Err(unexpected(tag).into()),
             (READY, _) => {
                 self.status = Status::read(body);
                 self.is_copying_in = false;
@@ -197,7 +197,7 @@ impl Flow {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop(&mut self) -> Option<Request> {
         let request = self.requests.pop_front();
         if self.requests.is_empty() {

@@ -107,8 +107,8 @@ impl Link {
     }
 
     /// Every message after the login passes through here. `Err` means that the backend is of no more use.
-    #[inline]
-    pub fn read_reply(&mut self, tag: u8, body: &[u8]) -> Result<Reply, Report> {
+    #[inline(always)]
+    pub fn read_reply(&mut self, tag: u8, body: &[u8]) -> Result<Reply, Box<Report>> {
         match tag {
             reply::NOTIFICATION => Ok(Reply::Unasked),
             reply::PARAMETER_STATUS => {

@@ -26,7 +26,8 @@ pub enum Audience {
     Proxy,
 }
 
-/// What the answer means to the proxy.
+/// What the answer means to the proxy. A tag of a whole word keeps its copies aligned, which is measurably faster.
+#[repr(u64)]
 #[derive(Debug)]
 pub enum Purpose {
     None,
@@ -37,11 +38,11 @@ pub enum Purpose {
     /// It closes a name that must not stay on the backend.
     Evict(Box<Box<[u8]>>),
     /// It fails on purpose, so that the server's transaction does too. The client gets this error.
-    Refuse(Report),
+    Refuse(Box<Report>),
     Probe(Box<Findings>),
     /// It gives the fingerprint of the definitions, unless it fails.
     Check(Option<Box<[u8]>>),
-    Replay(Option<Report>),
+    Replay(Option<Box<Report>>),
     /// It gives a row if the client may signal the other client that has this pid.
     Permission(u32),
     Discard(Leftover),

@@ -74,7 +74,7 @@ impl Naming<'_, '_> {
     }
 
     /// For a Bind or a Describe. `Err` says what has become of the message.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, name: &[u8]) -> Result<Found, Route> {
         if let Some(error) = self.server.link.flow.take_refusal() {
             return Err(self.refuse(error));

@@ -1,6 +1,7 @@
 //! One client's statements, by its names for them.
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::{Entry, Stamp, StatementId, limit_error};
 use crate::wire::Report;
@@ -11,7 +12,8 @@ const MAX_BYTES: usize = 64 << 20;
 #[derive(Debug, Default)]
 pub struct Statements {
     unnamed: Option<Entry>,
-    named: HashMap<Box<[u8]>, Entry>,
+    /// Most names fit in the table itself, which saves each Bind a cache miss.
+    named: HashMap<SmallVec<[u8; 24]>, Entry>,
     bytes: usize,
 }
 
@@ -29,8 +31,8 @@ impl Statements {
         let cost = |entry: &Option<Entry>| entry.as_ref().map_or(0, |entry| entry.statement().cost());
         self.bytes += cost(&entry);
         self.bytes -= cost(&match entry {
-            Some(entry) => self.named.insert(name, entry),
-            None => self.named.remove(&name),
+            Some(entry) => self.named.insert(SmallVec::from_slice(&name), entry),
+            None => self.named.remove(&*name),
         });
     }
 

@@ -163,7 +163,7 @@ impl<'a> Sender<'a> {
                 let message = format!("a Query over {} MiB cannot reset a start-up setting", MAX_REWRITTEN_LEN >> 20);
                 let error =
                     Report::error(sqlstate::PROGRAM_LIMIT_EXCEEDED, message).with_hint("Send the RESET by itself.");
-                self.server.link.flow.set_purpose(Purpose::Refuse(error));
+                self.server.link.flow.set_purpose(Purpose::Refuse(error.into()));
                 return false;
             }
             // It is too late to add to the text, so a probe must find what was reset.

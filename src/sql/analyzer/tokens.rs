@@ -66,10 +66,11 @@ impl Pass<'_> {
         let qualified = statement.previous == Previous::Symbol(b'.');
         statement.note_name();
         statement.names_relation = statement.is_at_relation() && findings.body.is_none();
-        if statement.names_relation
-            && self.vocabulary.listed(&mut findings.last_name).is_none_or(|listed| listed.contains(Listed::VIEW))
-        {
-            statement.effects |= Effects::RUNS_CODE;
+        if statement.names_relation {
+            statement.effects |= match self.vocabulary.listed(&mut findings.last_name) {
+                Some(listed) if !listed.contains(Listed::VIEW) => Effects::READS_TABLE,
+                _ => Effects::RUNS_CODE,
+            };
         }
         let meaning = self.vocabulary.meaning(&mut findings.last_name, findings.utf8);
         let bare = !quoted && !qualified;
@@ -216,9 +217,9 @@ impl Pass<'_> {
                 let joins = statement.is_at_relation();
                 statement.depth += 1;
                 statement.set_from_list(joins);
-                if matches!(statement.previous, Previous::Name(_)) && statement.callable && findings.body.is_none() {
+                if matches!(statement.previous, Previous::Name(_)) && findings.body.is_none() {
                     let listed = self.vocabulary.listed(&mut findings.last_name).unwrap_or_default();
-                    if !listed.contains(Listed::CALLABLE) {
+                    if statement.callable && !listed.contains(Listed::CALLABLE) {
                         statement.effects |= Effects::UNKNOWN;
                         statement.reaches = true;
                     } else if listed.contains(Listed::ROUTINE) {

@@ -19,7 +19,7 @@ fn plain_tables_run_no_code() {
         "select v, lower(x), y from t v, public.t join only t on a = b where c in (d, e) order by f, g",
         "select (select a, b from t), c from (select d, e from t) f, unnest(g) h union select i, j",
     ] {
-        assert_eq!(effects(sql), Effects::empty(), "{sql}");
+        assert_eq!(effects(sql) - Effects::READS_TABLE, Effects::empty(), "{sql}");
     }
 }
 
@@ -37,7 +37,7 @@ fn routines_views_and_unknown_relations_run_code() {
         "select exists (select from only v)",
         "do 'begin perform from t; end'",
     ] {
-        let found = effects(sql) - Effects::UNKNOWN;
+        let found = effects(sql) - Effects::UNKNOWN - Effects::READS_TABLE;
         assert_eq!(found, Effects::RUNS_CODE, "{sql}");
     }
 }

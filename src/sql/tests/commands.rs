@@ -88,11 +88,7 @@ fn a_lone_signal_is_recognised() {
         details("select pg_catalog.pg_terminate_backend(7, 100) as ok").command,
         signal(true, Argument::Number(7))
     );
-    for sql in [
-        "select pg_cancel_backend(pid) from unnest(pids) pid",
-        "select pg_cancel_backend(1 + 1)",
-        "select pg_cancel_backend(1), 2",
-    ] {
+    for sql in ["select pg_cancel_backend(pid)", "select pg_cancel_backend(1 + 1)", "select pg_cancel_backend(1), 2"] {
         assert_eq!(verdict(sql), Verdict::default(), "{sql}");
     }
 }

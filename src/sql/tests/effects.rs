@@ -59,7 +59,7 @@ fn a_literal_that_may_name_a_moment_folds() {
 #[test]
 fn mild_effects_cause_no_probe_and_leave_a_lock_call_alone() {
     let sql = "select 'now', current_setting('a.b'), set_config('timezone', 'UTC', true), lastval() from documents";
-    assert!(Effects::MILD.contains(verdict(sql).effects));
+    assert!(Effects::MILD.contains(verdict(sql).effects - Effects::READS_TABLE));
     assert!(verdict("select pg_advisory_lock((select 1 from documents))").counted_call().is_some());
     for sql in ["select 'now', current_setting('a.b') from documents", "show a.b", "begin", "lock t"] {
         assert_eq!(verdict(sql).details, None, "{sql}");

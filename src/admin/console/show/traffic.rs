@@ -50,13 +50,14 @@ const STATS: [Stat; 12] = [
 ];
 
 /// The work that the proxy does on its own account.
-const OWN_WORK: [(&str, Count); 6] = [
+const OWN_WORK: [(&str, Count); 7] = [
     ("probes", Count::Probes),
     ("setting_replays", Count::SettingReplays),
     ("statement_replays", Count::StatementReplays),
     ("sweeps", Count::Sweeps),
     ("snapshots", Count::Snapshots),
     ("connects", Count::Connects),
+    ("checks", Count::Checks),
 ];
 
 struct Traffic {
