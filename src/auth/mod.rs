@@ -22,7 +22,7 @@ pub use demand::{Demand, Entry, Rights};
 pub use file::FileError;
 pub use hba::Hba;
 pub use ident::IdentMaps;
-pub use policy::{AuthQuery, Policy, Role};
+pub use policy::{AuthQuery, CONSOLE, Policy, Role};
 pub use request::{Certificate, Channel, Request};
 pub use scram::{ScramError, ScramKeys};
 pub use terms::PasswordMethod;

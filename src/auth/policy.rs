@@ -12,7 +12,8 @@ use crate::wire::Report;
 use crate::wire::request::MAX_NAME_LEN;
 use crate::wire::startup::Replication;
 
-const CONSOLE: &str = "pgbouncer";
+/// The console's clients are listed under this database, which has no pools.
+pub const CONSOLE: &str = "pgbouncer";
 /// The console's other name, unless a database has it.
 const OWN_CONSOLE: &str = "lockkeeper";
 

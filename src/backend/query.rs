@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 
 use super::Backend;
-use crate::session::{Findings, Names, Origin, Question, Reply, SettingsDoubt, Vars};
+use crate::session::{Findings, Names, Origin, Question, Reply, SettingsDoubt, Vars, put_check};
 use crate::sql::{self, Effects};
 use crate::wire::reply::{self, Status};
 use crate::wire::request::{self, Format};
@@ -60,6 +60,14 @@ impl Backend {
                 _ => {}
             }
         }
+    }
+
+    /// The fingerprint of the database's routines, views and triggers.
+    pub async fn check_definitions(&mut self) -> Result<Vec<u8>, QueryError> {
+        let (mut out, mut fingerprint) = (BytesMut::new(), Vec::new());
+        put_check(&mut self.link, &mut out);
+        let result = self.exchange(out, |row| fingerprint = row.last().copied().unwrap_or_default().into()).await;
+        result.inspect_err(|_| self.link.note_failed_check()).map(|()| fingerprint)
     }
 
     pub async fn probe(&mut self, question: Question) -> Result<Findings, QueryError> {

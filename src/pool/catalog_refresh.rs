@@ -172,12 +172,14 @@ async fn run(lease: &mut Lease) -> Result<(), QueryError> {
 }
 
 async fn check(lease: &mut Lease, database: &ServerDatabase) -> Result<(), QueryError> {
-    let (scopes, started, mut fingerprints) = ([Scope::Code, Scope::Tables], Moment::now(), Vec::new());
-    let sql = format!("{READ_COMMITTED}{PRELUDE}{}", scopes.map(fingerprint_query).concat());
-    lease.backend.query(&sql, |row| fingerprints.extend(row.last().map(|last| last.to_vec()))).await?;
-    for (scope, fingerprint) in scopes.into_iter().zip(fingerprints) {
-        database.catalog.check(scope, &fingerprint, started);
+    let (started, mut tables) = (Moment::now(), Vec::new());
+    // A client's timeout or role can fail this one, and that says nothing about the catalog.
+    if let Ok(code) = lease.backend.check_definitions().await {
+        database.catalog.check(Scope::Code, &code, started);
     }
+    let sql = format!("{READ_COMMITTED}{PRELUDE}{}", fingerprint_query(Scope::Tables));
+    lease.backend.query(&sql, |row| tables = row.last().copied().unwrap_or_default().into()).await?;
+    database.catalog.check(Scope::Tables, &tables, started);
     database.schedule.times.lock().note_check(started, Moment::now().since(started), lease);
     Ok(())
 }
@@ -190,6 +192,8 @@ async fn read(lease: &mut Lease, database: &Arc<ServerDatabase>) -> Result<(), Q
     }
     lease.backend.end_transaction().await?;
     result?;
+    // Its first run costs the most, and is better had now than behind a client's transaction.
+    _ = lease.backend.check_definitions().await;
     lease.pool().database.counters().add(Count::Snapshots, 1);
     let (snapshot, old) = (reader.finish(), catalog.snapshot().clone());
     let has_news = old.version != 0 && snapshot.watches_more_than(&old);

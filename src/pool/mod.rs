@@ -40,7 +40,7 @@ pub use lease::{Clean, Lease, Permit};
 pub use parking::Turn;
 pub use plan::{Plan, PoolConfig};
 pub use pool::{Pool, Wish};
-pub use pooler::{CONSOLE, Pooler, Shutdown};
+pub use pooler::{Pooler, Shutdown};
 pub use server_database::ServerDatabase;
 pub use shared_check::{LONGEST_DOUBT, Lead, Pace, Round, SharedCheck};
 pub use vacancy::{Vacancy, vacate};

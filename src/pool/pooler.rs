@@ -12,6 +12,7 @@ use super::accounts::{Accounts, Action, CapId, Count, Limit};
 use super::server::Server;
 use super::{Admission, BackendInfo, Clean, Client, Database, Events, Order, Permit, Pool, Registered};
 use super::{ServerDatabase, User, janitor, keys, opening};
+use crate::auth::CONSOLE;
 use crate::backend::Target;
 use crate::clock::{AtomicMoment, Moment};
 use crate::config::FALLBACK_DATABASE;
@@ -20,9 +21,6 @@ use crate::session::{MemoryBudget, Profile};
 use crate::setup::Setup;
 use crate::threads::{Threads, vital};
 use crate::wire::{Report, sqlstate};
-
-/// The console's clients are listed under this database, which has no pools.
-pub const CONSOLE: &str = "pgbouncer";
 
 /// So many pids in a row are taken only if nearly all are.
 const MOST_PID_TRIES: usize = 100;

@@ -8,9 +8,8 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::{BackendState, Client, Database, EventKind, Lease, LockEvent, Order, Plan};
+use super::{BackendState, Client, Database, EventKind, Lease, LockEvent, Order};
 use crate::clock::Moment;
-use crate::config::PoolMode;
 use crate::session::Question;
 use crate::sql::{Effects, Key};
 use crate::stats::Count;
@@ -96,8 +95,7 @@ pub fn end_unchecked_readers(lease: &Lease, state: Effects, since: Moment) {
     let database = &lease.pool().database;
     let is_here = |client: &Client| {
         let plan = client.database.plan(&client.user.name);
-        let shares = |plan: &Plan| plan.config.policy.mode != PoolMode::Session;
-        plan.is_some_and(|plan| shares(&plan) && Arc::ptr_eq(&plan.config.server_database, &lease.server_database))
+        plan.is_some_and(|plan| Arc::ptr_eq(&plan.config.server_database, &lease.server_database))
     };
     let mut clients = database.pooler.clients();
     clients

@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Proxy;
-use crate::auth::Hba;
+use crate::auth::{CONSOLE, Hba};
 use crate::clock::Moment;
 use crate::config::Config;
 use crate::daemon::{self, State};
-use crate::pool::{BackendInfo, CONSOLE, Database, Shutdown};
+use crate::pool::{BackendInfo, Database, Shutdown};
 use crate::setup::{Setup, SetupError};
 use crate::wire::{Report, sqlstate};
 

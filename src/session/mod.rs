@@ -6,6 +6,7 @@
 //! [`settle`] ends a transaction. The backend may be shared once [`ask`] has dealt with each [`next_doubt`].
 
 mod begin;
+mod check;
 mod client;
 mod detached;
 mod execution;
@@ -27,6 +28,7 @@ mod task;
 use bytes::BytesMut;
 
 pub use begin::postpone;
+pub use check::put_check;
 pub use client::Session;
 pub use detached::{Demand, Examined, examine, foresee, prepare_locally, refuse, waiting_call};
 pub use link::{Departure, Holdings, Link, LockNames, Note, Pins, Reply, ServerState};
@@ -38,7 +40,7 @@ pub use profile::{Profile, StartupProfile};
 pub use receiver::receive;
 pub use sender::{Sent, Stop, send};
 pub use settings::{AUTHORIZATION, Baseline, Names, READ_COMMITTED, ROLE, SettingsDoubt, Vars};
-pub use settle::{Doubt, ask, next_doubt, settle};
+pub use settle::{Doubt, Settled, ask, next_doubt, settle};
 pub use signal::{Directory, Signal};
 
 use crate::catalog::{Catalog, Snapshot};

@@ -2,8 +2,7 @@
 
 use super::Link;
 use super::link::{Audience, Kind, Leftover, Purpose, ServerName};
-use super::settings::{Assignments, NOT_DEFERRED};
-use crate::catalog::{Scope, fingerprint_query};
+use super::settings::Assignments;
 use crate::wire::request::{self, CLOSE, DESCRIBE, FLUSH, Format, NO_TYPES, PORTAL, STATEMENT, SYNC};
 use crate::wire::{Output, Report, put_frame};
 
@@ -32,26 +31,6 @@ impl Outgoing<'_> {
         self.link.flow.push(Kind::Simple, Audience::Proxy, purpose);
         self.link.cache.set_unnamed(None);
         self.hold();
-    }
-
-    /// Only between transactions. It is prepared once, since planning it costs the server many times more than running it.
-    pub fn check_definitions(&mut self) {
-        const DEFERRABLE: &[u8] = b"default_transaction_deferrable";
-        let (out, name, state) = (self.out.buffer(), ServerName::CHECK.bytes(), self.link.state());
-        if state.settings().get(DEFERRABLE).is_some()
-            || state.baseline().defaults().get(DEFERRABLE) == Some(b"on")
-            || self.link.residue.settings_doubt().has(DEFERRABLE)
-        {
-            request::put_unnamed(out, NOT_DEFERRED, Format::Text, &[b""; 0]);
-        }
-        if !self.link.cache.set_has_check(true) {
-            request::put_target(out, CLOSE, STATEMENT, name);
-            request::put_parse(out, name, fingerprint_query(Scope::Code).as_bytes(), NO_TYPES);
-        }
-        request::put_bind(out, b"", name, &[]);
-        request::put_execute(out, b"");
-        put_frame(out, SYNC, &[]);
-        self.await_own(Purpose::Check(None));
     }
 
     pub fn parse(&mut self, name: &[u8], text: &[u8], types: &[u8], audience: Audience, purpose: Purpose) {

@@ -3,7 +3,7 @@
 use super::link::{Ended, Leftover, Purpose};
 use super::outgoing::Outgoing;
 use super::settings::is_identity;
-use super::{Actions, Context, Event, Findings, Link, Pins, Question, Session, Vars};
+use super::{Actions, Context, Event, Findings, Link, Pins, Question, Session, Vars, put_check};
 use crate::catalog::Scope;
 use crate::sql::{self, Effects, is_custom};
 use crate::stats::Count;
@@ -24,20 +24,36 @@ impl Doubt {
     pub const ALL: [Doubt; 3] = [Doubt::Definitions, Doubt::Locks, Doubt::State];
 }
 
-/// Call this when [`Link::is_between_transactions`] holds. Returns the effects of a transaction that has
-/// ended. With `is_check_due`, one of any kind leaves the definitions in doubt.
+/// What a client has done since its backend last settled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Settled {
+    Nothing,
+    Transaction,
+    /// It has read a plain table, and the snapshot's word is taken for what that did.
+    UncheckedRead,
+}
+
+/// Call this when [`Link::is_between_transactions`] holds. With `is_check_due`, a transaction of any kind leaves the
+/// definitions in doubt.
 #[inline]
-pub fn settle(session: &mut Session, link: &mut Link, cx: &Context<'_>, is_check_due: bool) -> Option<Effects> {
-    let ended = link.transaction.end();
-    let effects = ended.as_ref().map(|ended| ended.effects);
-    if let Some(ended) = ended {
-        if cx.policy.shares_backends() && (is_check_due || ended.effects.intersects(Effects::RESTS_ON_DEFINITIONS)) {
-            link.residue.doubt_definitions(ended.version);
+pub fn settle(session: &mut Session, link: &mut Link, cx: &Context<'_>, is_check_due: bool) -> Settled {
+    let mut settled = Settled::Nothing;
+    if let Some(ended) = link.transaction.end() {
+        settled = Settled::Transaction;
+        if cx.policy.shares_backends() {
+            if is_check_due || ended.effects.intersects(Effects::RESTS_ON_DEFINITIONS) {
+                link.residue.doubt_definitions(ended.version);
+            } else if ended.effects.contains(Effects::READS_TABLE)
+                && cx.catalog.trusts(ended.version)
+                && !cx.policy.probe_always
+            {
+                settled = Settled::UncheckedRead;
+            }
         }
         end_transaction(ended, session, link, cx);
     }
     link.residue.settle_notes();
-    effects
+    settled
 }
 
 #[inline]
@@ -101,7 +117,8 @@ pub fn ask(
     let question = match doubt {
         Doubt::Definitions => {
             cx.counters.add(Count::Checks, 1);
-            return server.check_definitions();
+            put_check(server.link, server.out.buffer());
+            return server.await_own(Purpose::Check(None));
         }
         Doubt::Locks => Question { effects: Effects::LOCKS, pids, ..Question::default() },
         Doubt::State => state_question(server.link, cx),
@@ -123,7 +140,9 @@ fn state_question(link: &mut Link, cx: &Context<'_>) -> Question {
 
 /// Takes the answer to a check of the definitions.
 pub fn conclude_check(link: &mut Link, cx: &Context<'_>, fingerprint: Option<&[u8]>, events: &mut Vec<Event>) {
-    link.cache.set_has_check(fingerprint.is_some());
+    if fingerprint.is_none() {
+        link.note_failed_check();
+    }
     let is_same = fingerprint.is_some_and(|fingerprint| cx.catalog.check(Scope::Code, fingerprint, cx.now));
     match is_same {
         true => link.residue.note_definitions_checked(),

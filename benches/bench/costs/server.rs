@@ -41,7 +41,8 @@ const WORKLOADS: [(&str, &[&str], f64); 10] = [
 ];
 
 const POOL_SIZE: usize = 16;
-const CLIENT_COUNTS: [usize; 2] = [8, 64];
+/// Each with the least bound. Sixty-four holders have a backend each, and those crowd the processor's caches.
+const CLIENT_COUNTS: [(usize, f64); 2] = [(8, 0.0), (64, 2.0)];
 const HELD: usize = 10_000;
 const ROUNDS: usize = 3;
 const ROUND: Duration = Duration::from_millis(500);
@@ -113,7 +114,7 @@ pub fn on_one_core(measure: impl FnOnce() -> Vec<Cost>) -> Vec<Cost> {
 pub fn workloads(setup: Setup) -> Vec<Cost> {
     let (rig, _outsider) = start(setup.sql(SCHEMA));
     let mut costs = Vec::new();
-    for count in CLIENT_COUNTS {
+    for (count, least_bound) in CLIENT_COUNTS {
         for (name, statements, bound) in WORKLOADS {
             let mut direct: Vec<_> = (0..count).map(|_| rig.db.direct()).collect();
             let mut pooled: Vec<_> = (0..count).map(|_| rig.client()).collect();
@@ -121,7 +122,7 @@ pub fn workloads(setup: Setup) -> Vec<Cost> {
             costs.push(Cost::new(
                 format!("Server CPU over direct, {count} clients: {name}"),
                 ratio,
-                bound,
+                bound.max(least_bound),
                 Unit::Ratio,
             ));
         }
@@ -153,7 +154,7 @@ pub fn upkeep(setup: Setup) -> Vec<Cost> {
     let in_use = server_time(&rig, || {
         let start = Instant::now();
         for turn in 0..DATABASES * UPKEEP.as_secs() as usize {
-            clients[turn % DATABASES].run("select 1");
+            clients[turn % DATABASES].run("select count(*) from pg_am");
             std::thread::sleep(
                 Duration::from_secs_f64((turn + 1) as f64 / DATABASES as f64).saturating_sub(start.elapsed()),
             );

@@ -7,7 +7,8 @@ use bytes::BytesMut;
 
 use super::command::Action;
 use super::{kill, known_database, refusal};
-use crate::pool::{CONSOLE, Database, Pooler};
+use crate::auth::CONSOLE;
+use crate::pool::{Database, Pooler};
 use crate::proxy::Proxy;
 use crate::wire::{Report, sqlstate};
 

@@ -14,10 +14,10 @@ use bytes::BytesMut;
 use pgwire::messages::response::EmptyQueryResponse;
 
 use self::command::{Action, Command, Statement};
-use crate::auth::Rights;
+use crate::auth::{CONSOLE, Rights};
 use crate::clock::Moment;
 use crate::net::Connection;
-use crate::pool::{CONSOLE, Client, Database, Order, Pooler, Shutdown};
+use crate::pool::{Client, Database, Order, Pooler, Shutdown};
 use crate::proxy::{Proxy, Visitor, log_close, policy, send_fatal};
 use crate::session::Vars;
 use crate::stats::Count;

@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 
+use crate::auth::CONSOLE;
 use crate::config::Config;
 use crate::net::Address;
-use crate::pool::{CONSOLE, Pooler};
+use crate::pool::Pooler;
 use crate::wire::startup;
 
 const TIMEOUT: Duration = Duration::from_secs(3);

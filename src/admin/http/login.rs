@@ -14,9 +14,9 @@ use base64::engine::general_purpose::STANDARD;
 use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
 
-use crate::auth::{Channel, Request};
+use crate::auth::{CONSOLE, Channel, Request};
 use crate::clock::Moment;
-use crate::pool::{CONSOLE, Pooler};
+use crate::pool::Pooler;
 use crate::proxy::Judgement;
 use crate::setup::Setup;
 use crate::wire::Report;

@@ -1,8 +1,9 @@
 //! Which databases and pools the metrics and the page show. A login that fails can bring either into
 //! being, under a name of the client's choice.
 
+use crate::auth::CONSOLE;
 use crate::config::FALLBACK_DATABASE;
-use crate::pool::{CONSOLE, Database, Pool};
+use crate::pool::{Database, Pool};
 use crate::setup::Setup;
 
 pub fn database(database: &Database, setup: &Setup) -> bool {

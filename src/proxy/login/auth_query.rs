@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::databases;
-use crate::auth::{AuthQuery, Credential, Role};
+use crate::auth::{AuthQuery, CONSOLE, Credential, Role};
 use crate::backend::QueryError;
-use crate::pool::{CONSOLE, Loan, Pool, Pooler};
+use crate::pool::{Loan, Pool, Pooler};
 use crate::session::StartupProfile;
 use crate::setup::Setup;
 use crate::wire::{Report, sqlstate};

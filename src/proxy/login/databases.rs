@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::pool::{CONSOLE, Database, Pooler};
+use crate::auth::CONSOLE;
+use crate::pool::{Database, Pooler};
 use crate::setup::Setup;
 use crate::wire::{Report, sqlstate};
 

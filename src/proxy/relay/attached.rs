@@ -13,14 +13,13 @@ use super::ending::Ending;
 use super::frontend::{Frontend, Gone};
 use super::idle::{Idle, idle_timeout};
 use super::incidents::Incidents;
-use super::lingering::{BRISK, Lingering};
+use super::lingering::Lingering;
 use super::{READ_LEN, State, Step};
 use crate::clock::Moment;
 use crate::net::{Input, Splicer};
 use crate::pool::accounts::PinWait;
 use crate::pool::{Admission, ClientState, Lease, Order, Permit};
-use crate::session::{self, Departure, Doubt, Event, Failure, Link, PinGate, PinKind, Pins, Stop};
-use crate::sql::Effects;
+use crate::session::{self, Departure, Doubt, Event, Failure, Link, PinGate, PinKind, Pins, Settled, Stop};
 use crate::stats::Count;
 use crate::wire::reply::Status;
 use crate::wire::{Report, sqlstate};
@@ -45,8 +44,6 @@ pub struct Attached {
     warned_hold: Moment,
     aftermath: Option<Box<Aftermath>>,
     lingering: Option<Box<Lingering>>,
-    /// Its last request came right after the answer before.
-    is_brisk: bool,
     is_running: bool,
     is_watched: bool,
     /// When it was last found to be idle with a lock, and was left in its pool.
@@ -92,6 +89,7 @@ impl Attached {
         call: Option<Box<LockCall>>,
         now: Moment,
     ) -> Attached {
+        front.habit.note_request(front.client().requested.get().since(front.idle_since()));
         lease.info.set_client(front.client().id, now);
         front.client().set_backend(lease.info.id);
         let gate = if pin.is_none() && front.shares_backends() { PinGate::Closed } else { PinGate::Open };
@@ -110,7 +108,6 @@ impl Attached {
             warned_hold: Moment::NEVER,
             aftermath: None,
             lingering: None,
-            is_brisk: front.client().requested.get() < front.idle_since() + BRISK,
             is_running: false,
             is_watched: false,
             guard_checked: now,
@@ -160,7 +157,7 @@ impl Attached {
     /// Whether a client that has its backend only for a doubt may run its next request there. One that must wait
     /// for a permit or for its turn does so without a backend.
     fn may_stay(&mut self, front: &mut Frontend, input: &[u8], now: Moment) -> bool {
-        self.is_brisk = now < front.idle_since() + BRISK;
+        front.habit.note_request(now.since(front.idle_since()));
         self.lease.withdraw_offer();
         if !self.link().pins().is_empty() || !front.shares_backends() {
             return true;
@@ -298,14 +295,15 @@ impl Attached {
             let (session, cx) = front.session(Some(server_database), now);
             let began = std::mem::replace(&mut self.transaction_since, Moment::NEVER);
             cx.counters.add(Count::TransactionMicros, now.micros_since(began));
-            let ended = session::settle(session, &mut backend.link, &cx, is_check_due);
-            let is_unchecked_read = ended.is_some_and(|effects| effects.contains(Effects::READS_TABLE))
-                && !backend.link.doubts(Doubt::Definitions);
+            let settled = session::settle(session, &mut backend.link, &cx, is_check_due);
             info.activity.statements.store(backend.link.statement_count() as u32, Ordering::Relaxed);
-            if self.lingering.is_some() || self.link().has_doubt() {
-                self.linger(front, ended.is_some(), step);
+            if settled != Settled::Nothing {
+                front.habit.note_transaction(self.link().doubts(Doubt::State));
             }
-            if is_unchecked_read {
+            if self.lingering.is_some() || self.link().has_doubt() {
+                self.linger(front, settled != Settled::Nothing, step);
+            }
+            if settled == Settled::UncheckedRead {
                 front.client().presence.read_unchecked.set(now);
             }
             front.publish();
@@ -337,7 +335,7 @@ impl Attached {
         if has_ended {
             lingering.note_transaction();
         }
-        if !lingering.advance(front, &mut self.lease, self.is_brisk, step) {
+        if !lingering.advance(front, &mut self.lease, step) {
             self.lingering = None;
             self.lease.withdraw_offer();
             // The time that its request was kept waiting is no pause of the client's.

@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 
 use super::Step;
 use super::ending::Ending;
+use super::lingering::Habit;
 use crate::clock::Moment;
 use crate::config::{Limits, PoolMode, Settings};
 use crate::net::{Connection, Input};
@@ -51,6 +52,7 @@ pub struct Frontend {
     /// The unread input can be acted on without more of it.
     can_go_on: bool,
     is_plan_stale: bool,
+    pub habit: Habit,
 }
 
 fn context<'a>(plan: &'a Plan, database: &'a ServerDatabase, now: Moment) -> session::Context<'a> {
@@ -72,6 +74,7 @@ impl Frontend {
             client,
             published: greeting.origin.parameters().identity(),
             is_plan_stale: false,
+            habit: Habit::default(),
         }
     }
 

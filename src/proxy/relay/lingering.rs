@@ -13,7 +13,7 @@ use crate::pool::{LONGEST_DOUBT, Lead, Lease, Pace, Round, SharedCheck};
 use crate::session::{self, Doubt, HeldLock, Pins};
 
 /// A client that comes back within this time is expected to do so again.
-pub const BRISK: Duration = Duration::from_millis(3);
+const BRISK: Duration = Duration::from_millis(3);
 /// Such a client keeps a backend that others want until the next multiple of this, so that many yield together.
 const TURN: Duration = Duration::from_millis(20);
 /// It gets no turn while anyone has waited this long.
@@ -22,6 +22,33 @@ const LONGEST_WAIT: Duration = Duration::from_millis(100);
 const REVIEW: Duration = Duration::from_millis(20);
 /// The pinned budget carries a backend whose doubt takes this long to settle.
 const DEAR: Duration = Duration::from_millis(2);
+
+/// So it does for a client that has lately needed this many probes, with no pause longer than `STEADY`.
+const HABIT: u8 = 4;
+const STEADY: Duration = Duration::from_millis(100);
+
+/// What a client's last requests say about its next.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Habit {
+    is_brisk: bool,
+    probes: u8,
+}
+
+impl Habit {
+    /// `pause` has passed since the answer before.
+    #[inline]
+    pub fn note_request(&mut self, pause: Duration) {
+        self.is_brisk = pause < BRISK;
+        if pause > STEADY {
+            self.probes = 0;
+        }
+    }
+
+    #[inline]
+    pub fn note_transaction(&mut self, needs_probe: bool) {
+        self.probes = if needs_probe { self.probes.saturating_add(1) } else { self.probes.saturating_sub(1) };
+    }
+}
 
 const SHARED: [Doubt; 2] = [Doubt::Definitions, Doubt::Locks];
 
@@ -32,7 +59,6 @@ enum Asking {
 
 pub struct Lingering {
     since: Moment,
-    transactions: u32,
     /// For each of `SHARED`.
     rounds: [Option<Arc<Round>>; 2],
     asking: Option<Asking>,
@@ -62,15 +88,7 @@ fn is_reading_dear(lease: &Lease) -> bool {
 impl Lingering {
     pub fn new(now: Moment) -> Box<Lingering> {
         let (rounds, asking, is_carried) = Default::default();
-        Box::new(Lingering {
-            since: now,
-            transactions: 0,
-            rounds,
-            asking,
-            is_settling: false,
-            is_carried,
-            next_look: now,
-        })
+        Box::new(Lingering { since: now, rounds, asking, is_settling: false, is_carried, next_look: now })
     }
 
     pub fn is_settling(&self) -> bool {
@@ -91,7 +109,6 @@ impl Lingering {
 
     /// A round that has begun says nothing about this one.
     pub fn note_transaction(&mut self) {
-        self.transactions += 1;
         for round in &mut self.rounds {
             round.take_if(|round| round.deadline().is_some());
         }
@@ -107,13 +124,7 @@ impl Lingering {
     }
 
     /// Between transactions. Says whether anything is still in doubt.
-    pub fn advance(
-        &mut self,
-        front: &mut Frontend,
-        lease: &mut Lease,
-        is_brisk: bool,
-        step: &mut Step<'_, '_>,
-    ) -> bool {
+    pub fn advance(&mut self, front: &mut Frontend, lease: &mut Lease, step: &mut Step<'_, '_>) -> bool {
         let now = step.now;
         let doubt = loop {
             let (_, cx) = front.session(Some(&lease.server_database), now);
@@ -127,8 +138,7 @@ impl Lingering {
                 *round = check_of(doubt, lease).map(|check| check.join(lease.info.pid(), front.client()));
             }
         }
-        self.is_settling =
-            self.is_settling || lease.backend.link.is_doubt_urgent() || self.is_due(front, lease, is_brisk, now);
+        self.is_settling = self.is_settling || lease.backend.link.is_doubt_urgent() || self.is_due(front, lease, now);
         if self.is_settling {
             self.ask(doubt, front, lease, step);
         }
@@ -151,7 +161,7 @@ impl Lingering {
         true
     }
 
-    fn is_due(&mut self, front: &Frontend, lease: &mut Lease, is_brisk: bool, now: Moment) -> bool {
+    fn is_due(&mut self, front: &Frontend, lease: &mut Lease, now: Moment) -> bool {
         let doubts = Doubt::ALL.into_iter().filter(|doubt| lease.backend.link.doubts(*doubt));
         let paced = doubts.map(|doubt| pace_of(doubt, lease).due(now)).max().unwrap_or(now);
         let link = &lease.backend.link;
@@ -162,12 +172,13 @@ impl Lingering {
         if due <= now || !front.shares_backends() {
             return due <= now;
         }
-        let yields_at = if is_brisk { (front.idle_since() + BRISK).min(self.since.round_up(TURN)) } else { now };
+        let yields_at =
+            if front.habit.is_brisk { (front.idle_since() + BRISK).min(self.since.round_up(TURN)) } else { now };
         if self.is_carried != Some(true) {
             lease.offer_at(yields_at, front.client());
         }
         let waits_since = lease.pool().wanted_since(now);
-        let is_wanted = waits_since != Moment::NEVER && !self.carry(lease, now);
+        let is_wanted = waits_since != Moment::NEVER && !self.carry(front.habit, lease, now);
         if !is_wanted && !lease.is_permit_wanted() || !lease.backend.link.may_come_clean() {
             return false;
         }
@@ -176,11 +187,10 @@ impl Lingering {
     }
 
     /// Says whether the backend has left its pool, which may open another.
-    fn carry(&mut self, lease: &mut Lease, now: Moment) -> bool {
+    fn carry(&mut self, habit: Habit, lease: &mut Lease, now: Moment) -> bool {
         let link = &lease.backend.link;
-        // A probe serves one backend alone, so it is put off only for a client that keeps causing it.
         let is_dear =
-            link.doubts(Doubt::Locks) && is_reading_dear(lease) || link.doubts(Doubt::State) && self.transactions > 2;
+            link.doubts(Doubt::Locks) && is_reading_dear(lease) || link.doubts(Doubt::State) && habit.probes >= HABIT;
         is_dear && *self.is_carried.get_or_insert_with(|| lease.set_aside(now))
     }
 

@@ -196,6 +196,11 @@ impl Link {
         self.residue.note_definitions_checked();
     }
 
+    /// Its prepared statement may be what was missing.
+    pub fn note_failed_check(&mut self) {
+        self.cache.set_has_check(false);
+    }
+
     /// From a reading that began after its last transaction. Says whether any are its own.
     pub fn note_locks(&mut self, locks: &[HeldLock], now: Moment) -> bool {
         let own: Vec<_> =

@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use bytes::BytesMut;
 
 use super::Table;
+use crate::auth::CONSOLE;
 use crate::config::{DatabaseEntry, Limits, LoadBalance, PoolMode, UserEntry};
-use crate::pool::{CONSOLE, Database, Pooler};
+use crate::pool::{Database, Pooler};
 
 fn read(count: &AtomicUsize) -> usize {
     count.load(Ordering::Relaxed)

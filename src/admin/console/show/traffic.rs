@@ -6,8 +6,9 @@ use bytes::BytesMut;
 
 use crate::admin::console::table::{Numeric, Table};
 use crate::admin::views::{self, BackendCounts, ClientCounts, Period, PoolRow};
+use crate::auth::CONSOLE;
 use crate::config::PoolMode;
-use crate::pool::{CONSOLE, Pooler};
+use crate::pool::Pooler;
 use crate::stats::{Count, Totals};
 
 /// A counter and the names that each of PgBouncer's views has for it.

@@ -8,8 +8,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Unseen;
 use super::reading::Reading;
+use crate::auth::CONSOLE;
 use crate::backend::Endpoint;
-use crate::pool::{Admission, BackendInfo, BackendState, CONSOLE, Database, Pool, Pooler, ServerDatabase};
+use crate::pool::{Admission, BackendInfo, BackendState, Database, Pool, Pooler, ServerDatabase};
 use crate::sql::Key;
 
 /// One server that does not answer holds up the rest for no longer than this.
