@@ -43,18 +43,21 @@ pub fn ordinary_statements(setup: Setup) -> Vec<Cost> {
     };
     let rig = setup.sql(SCHEMA).start();
     let work = |client: &mut Client| statements.iter().for_each(|sql| drop(client.run(sql)));
-    let alone = probes(&rig, work, || ());
+    let alone = probes(&rig, work);
+    // Their own probes may come at any time. Others would be probed only under a stale snapshot.
     let mut others = [rig.client(), rig.db.direct()];
-    let disturbed = probes(&rig, work, || {
+    let before = rig.console().counters();
+    probes(&rig, |client| {
         for other in &mut others {
             other.run("drop table if exists pg_temp.scratch");
             other.run("create temporary table scratch (id serial primary key, note text)");
-            other.run("select 1");
         }
+        work(client);
     });
+    let disturbed = (rig.console().counters() - before).snapshots;
     vec![
         Cost::none(format!("Probes for ordinary statements ({beside})"), alone),
-        Cost::none("The same, while other clients create temporary tables", disturbed),
+        Cost::none("Snapshots read again, while others create temporary tables", disturbed),
     ]
 }
 
@@ -68,18 +71,17 @@ pub fn locks(setup: Setup) -> Vec<Cost> {
         }
     };
     vec![
-        Cost::none("Probes for lock, query, unlock: simple protocol", probes(&rig, simple, || ())),
-        Cost::none("Probes for lock, query, unlock: extended protocol", probes(&rig, extended, || ())),
+        Cost::none("Probes for lock, query, unlock: simple protocol", probes(&rig, simple)),
+        Cost::none("Probes for lock, query, unlock: extended protocol", probes(&rig, extended)),
     ]
 }
 
 /// The probes during repeated `work`. The counter covers all clients, so what `between` causes is left out.
-fn probes(rig: &Rig, work: impl Fn(&mut Client), mut between: impl FnMut()) -> u64 {
+fn probes(rig: &Rig, mut work: impl FnMut(&mut Client)) -> u64 {
     let (mut client, mut console) = (rig.client(), rig.console());
     client.run("select 1");
     let (start, mut probes) = (Instant::now(), 0);
     while start.elapsed() < LENGTH {
-        between();
         let before = console.counters();
         work(&mut client);
         // A probe follows the reply, so only a further statement shows that it has been counted.
