@@ -4,6 +4,7 @@
 //! `DIFFERENTIAL_PRINT=1` with `--nocapture` shows each step and its answer.
 
 mod generate;
+mod inbox;
 mod play;
 mod program;
 mod shrink;
@@ -53,5 +54,6 @@ cases!(topics_agree {
     lock_programs_agree: &[Topic::Locks];
     setting_programs_agree: &[Topic::Settings];
     statement_programs_agree: &[Topic::Statements];
-    mixed_programs_agree: &[Topic::Locks, Topic::Settings, Topic::Statements, Topic::PinnedState];
+    listener_programs_agree: &[Topic::Locks, Topic::Channels, Topic::Channels];
+    mixed_programs_agree: &[Topic::Locks, Topic::Settings, Topic::Statements, Topic::Channels, Topic::PinnedState];
 });

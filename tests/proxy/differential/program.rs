@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use rig::Client;
 use rig::frontend::{self, Format};
 
 pub const CLIENTS: usize = 3;
@@ -62,6 +63,8 @@ pub enum Action {
     Alter(String),
     /// DDL, through the proxy. Skipped while a transaction is open, since it could block.
     Migrate(String),
+    /// SQL on a direct connection, so the proxy does not see it commit. It must not block.
+    Outside(String),
     /// Takes away the backend that was used last.
     Shuffle,
 }
@@ -107,11 +110,35 @@ pub enum Extended {
     ClosePortal(&'static str),
 }
 
-impl Request {
-    pub fn bytes(&self) -> Vec<u8> {
+/// The encoding that a client was last told it has.
+#[derive(Clone, Copy)]
+pub enum Encoding {
+    Utf8,
+    Latin1,
+}
+
+impl Encoding {
+    pub fn of(client: &Client) -> Encoding {
+        if client.parameters["client_encoding"] == "LATIN1" { Encoding::Latin1 } else { Encoding::Utf8 }
+    }
+
+    fn encode(self, text: &str) -> Vec<u8> {
         match self {
-            Request::Query(sql) => frontend::query(sql.replace("{padding}", &" ".repeat(PADDING_LEN))),
-            Request::Synced(messages) => messages.iter().flat_map(Extended::bytes).chain(frontend::sync()).collect(),
+            Encoding::Utf8 => text.into(),
+            Encoding::Latin1 => text.chars().map(|c| u8::try_from(c).expect("a character of LATIN1")).collect(),
+        }
+    }
+}
+
+impl Request {
+    pub fn bytes(&self, encoding: Encoding) -> Vec<u8> {
+        match self {
+            Request::Query(sql) => {
+                frontend::query(encoding.encode(&sql.replace("{padding}", &" ".repeat(PADDING_LEN))))
+            }
+            Request::Synced(messages) => {
+                messages.iter().flat_map(|message| message.bytes(encoding)).chain(frontend::sync()).collect()
+            }
             Request::Function { oid, key } => frontend::function_call(*oid, &[key]),
             Request::CopyIn { table, data, fail } => {
                 let end = if *fail { frontend::copy_fail("no") } else { frontend::copy_done() };
@@ -122,11 +149,12 @@ impl Request {
 }
 
 impl Extended {
-    pub fn bytes(&self) -> Vec<u8> {
+    pub fn bytes(&self, encoding: Encoding) -> Vec<u8> {
         match self {
-            Extended::Parse(name, sql) => frontend::parse(name, sql),
+            Extended::Parse(name, sql) => frontend::parse(name, encoding.encode(sql)),
             Extended::Bind { portal, statement, value } => {
-                let values: Vec<_> = value.iter().map(|value| Some(value.as_bytes())).collect();
+                let value = value.as_ref().map(|value| encoding.encode(value));
+                let values: Vec<_> = value.iter().map(|value| Some(value.as_slice())).collect();
                 frontend::bind_portal(portal, statement, &values, Format::Text)
             }
             Extended::Execute { portal, limit } => frontend::execute_portal(portal, *limit),

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use rig::{Client, Dice, Message, Rig, Setup, eventually, eventually_eq, frontend};
 
-use super::program::{Action, Company, Extended, Parameters, Prepare, Program, Step};
+use super::inbox::Inbox;
+use super::program::{Action, CLIENTS, Company, Encoding, Extended, Parameters, Prepare, Program, Step};
 
 /// What a step let its client see, one fact per line, and then the server's locks.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +17,7 @@ pub struct Outcome {
 pub struct Stage<'a> {
     program: &'a Program,
     clients: Vec<Client>,
+    inboxes: [Inbox; CLIENTS],
     /// Sits in a transaction on the backend that a client used last.
     squatter: Option<Client>,
     rig: Rig,
@@ -24,7 +26,8 @@ pub struct Stage<'a> {
 impl<'a> Stage<'a> {
     pub fn new(setup: Setup, program: &'a Program) -> Self {
         let rig = setup.start();
-        Stage { program, clients: program.logins.map(|login| rig.client_with(login)).into(), squatter: None, rig }
+        let clients = program.logins.map(|login| rig.client_with(login)).into();
+        Stage { program, clients, inboxes: Default::default(), squatter: None, rig }
     }
 
     /// `wanted` is the outcome of the direct run, once there is one.
@@ -33,23 +36,26 @@ impl<'a> Stage<'a> {
             Action::Login { .. } => Default::default(),
             _ => self.clients[step.client].parameters.clone(),
         };
+        let key = self.clients[step.client].cancel_key.clone();
         let messages = if self.make_room(step) { self.act(step, wanted) } else { Vec::new() };
         if let (Action::Recall(_), Some(wanted)) = (&step.action, wanted)
             && has_forgotten(&messages)
         {
             return wanted.clone();
         }
-        let client = &mut self.clients[step.client];
-        let mut seen: Vec<_> = messages.iter().filter_map(describe).collect();
-        // When a ParameterStatus or a notification arrives is up to the server; that it has arrived is not.
+        let (client, inbox) = (&self.clients[step.client], &mut self.inboxes[step.client]);
+        let mut seen = Vec::new();
+        for message in &messages {
+            seen.extend(inbox.read(message, &key));
+            seen.extend(describe(message));
+        }
+        // What a client that has left had not yet been promised is not its successor's.
+        if client.cancel_key != key {
+            *inbox = Inbox::default();
+        }
+        // When a ParameterStatus arrives is up to the server; that it has arrived is not.
         let changed = client.parameters.iter().filter(|(name, value)| parameters.get(*name) != Some(value));
         seen.extend(changed.map(|(name, value)| format!("{name} = {value}")));
-        if !messages.is_empty() {
-            seen.extend(client.notifications.drain(..).map(|notification| format!("{notification:?}")));
-        }
-        // Pids differ between runs, but a client knows its own notifications by the pid in its cancel key.
-        let own = messages.iter().filter(|message| message.kind == b'A' && message.body[..4] == client.cancel_key[..4]);
-        seen.extend(own.map(|message| format!("own {:?}", message.strings())));
         Outcome { seen, locks: self.locks() }
     }
 
@@ -64,7 +70,7 @@ impl<'a> Stage<'a> {
 
     /// Sends the squatter away if the step needs its backend. False if the step would wait even so.
     fn make_room(&mut self, step: &Step) -> bool {
-        if matches!(step.action, Action::Shuffle) || self.clients[step.client].status != 'I' {
+        if matches!(step.action, Action::Shuffle | Action::Outside(_)) || self.clients[step.client].status != 'I' {
             return true;
         }
         if self.free_backends() == 1 {
@@ -107,9 +113,10 @@ impl<'a> Stage<'a> {
     fn act(&mut self, step: &Step, wanted: Option<&Outcome>) -> Vec<Message> {
         let in_transaction = self.in_transaction();
         let client = &mut self.clients[step.client];
+        let encoding = Encoding::of(client);
         match &step.action {
             Action::Send { requests, split } => {
-                let bytes: Vec<_> = requests.iter().flat_map(|request| request.bytes()).collect();
+                let bytes: Vec<_> = requests.iter().flat_map(|request| request.bytes(encoding)).collect();
                 let mut dice = split.map(Dice);
                 client.send_in_pieces(&bytes, || dice.as_mut().map_or(usize::MAX, |dice| 1 + dice.below(24)));
                 requests.iter().flat_map(|_| client.reply().messages).collect()
@@ -128,7 +135,7 @@ impl<'a> Stage<'a> {
             Action::Recall(sql) if client.status == 'I' => client.query(sql).messages,
             Action::Recall(sql) => client.query(format!("rollback; {sql}")).messages,
             Action::Wait(request) => {
-                client.send(&[request.bytes()]);
+                client.send(&[request.bytes(encoding)]);
                 let replies = wait_or_cancel(&self.rig, client);
                 // A later Bind must not run the call again, with nobody there to cancel it.
                 client.sync(&[frontend::close_statement("")]);
@@ -156,6 +163,10 @@ impl<'a> Stage<'a> {
             }
             Action::Migrate(sql) if in_transaction == 0 => {
                 self.rig.client().query(sql);
+                Vec::new()
+            }
+            Action::Outside(sql) => {
+                self.rig.db.run(sql);
                 Vec::new()
             }
             Action::Shuffle => {
@@ -225,7 +236,8 @@ impl<'a> Stage<'a> {
 }
 
 fn flush(client: &mut Client, messages: &[Extended]) -> Vec<Message> {
-    client.send(&[messages.iter().flat_map(Extended::bytes).collect(), frontend::flush()]);
+    let encoding = Encoding::of(client);
+    client.send(&[messages.iter().flat_map(|message| message.bytes(encoding)).collect(), frontend::flush()]);
     let mut replies: Vec<Message> = Vec::new();
     for _ in messages {
         // Each message's reply ends with one of these, and after an error no more come.

@@ -25,6 +25,7 @@ pub enum Topic {
     Locks,
     Settings,
     Statements,
+    Channels,
     PinnedState,
 }
 
@@ -35,6 +36,7 @@ impl Topic {
             Topic::Locks => (LOCKS, SHOW_LOCKS),
             Topic::Settings => (SETTINGS, SHOW_SETTINGS),
             Topic::Statements => (STATEMENTS, SHOW_STATEMENTS),
+            Topic::Channels => (CHANNELS, SHOW_CHANNELS),
             Topic::PinnedState => (PINNED_STATE, SHOW_PINNED_STATE),
         }
     }
@@ -170,12 +172,22 @@ const STATEMENTS: &[&str] = &[
 const SHOW_STATEMENTS: &[&str] =
     &["select {n}", "select {n}", "table shape", "table place", "select generate_series(1, {n})", "execute q"];
 
-const PINNED_STATE: &[&str] = &[
-    "listen jobs",
-    "select run('lis' || 'ten jobs')",
-    "unlisten jobs",
+const CHANNELS: &[&str] = &[
+    "listen c{key}",
+    "listen c{key}",
+    "listen c{key}",
+    "select run('lis' || 'ten c{key}')",
+    "unlisten c{key}",
+    "select run('unlis' || 'ten c{key}')",
     "unlisten *",
-    "notify jobs, '{n}'",
+    "notify c{key}, '{own} {n}'",
+    "select pg_notify('c' || generate_series(1, 3), '{own} {n}')",
+    "select pg_notify('c' || generate_series(1, 3), '{own} {n}')",
+];
+
+const SHOW_CHANNELS: &[&str] = &["select pg_listening_channels() order by 1", "select {n}"];
+
+const PINNED_STATE: &[&str] = &[
     "create temp table mine as select {n} as n",
     "create temp table brief (n int) on commit drop",
     "drop table mine",
@@ -185,5 +197,4 @@ const PINNED_STATE: &[&str] = &[
     "close all",
 ];
 
-const SHOW_PINNED_STATE: &[&str] =
-    &["select pg_listening_channels()", "select to_regclass('mine') is null", "table mine", "fetch c"];
+const SHOW_PINNED_STATE: &[&str] = &["select to_regclass('mine') is null", "table mine", "fetch c"];
