@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use bytes::BytesMut;
@@ -19,6 +20,8 @@ use crate::wire::{Report, reply, sqlstate};
 const APPLICATION_NAME: &[u8] = b"application_name";
 /// For each pool. Past this, all are forgotten.
 const MAX_BYTES: usize = 4 << 20;
+/// A login that waits in line looks this often whether the pool has become full ahead of it.
+const SECOND_LOOK: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub struct Greeting {
@@ -77,7 +80,9 @@ fn assume(origin: &Origin, settings: &Vars) -> Option<Origin> {
             None => {}
         }
     }
-    Some(origin.with(settings, &settings.filter(|name| reported(origin, name).is_none()), parameters))
+    // What is no PostgreSQL, such as another pooler's console, could not be given them.
+    let carried = settings.filter(|name| origin.baseline().is_known() || reported(origin, name).is_none());
+    Some(origin.with(&carried, &settings.filter(|name| reported(origin, name).is_none()), parameters))
 }
 
 impl Greetings {
@@ -149,23 +154,37 @@ impl Greetings {
             return Ok(greeting);
         }
         let profile = StartupProfile::of_login(requested);
-        if pool.is_saturated(Moment::now()) {
-            let assumed =
-                self.defaults().and_then(|defaults| assume(&defaults, &requested.filter(|name| name != ROLE)));
-            let needs_server = assumed.is_none() || profile != StartupProfile::Plain;
-            // A pause is a promise to leave the server alone.
-            if needs_server && pool.database.admission() < Admission::Paused {
-                match Loan::for_login(pool, profile.clone()).await {
-                    Ok(loan) => return self.try_on(loan, requested, profile).await,
-                    Err(error) if !error.is_passing() => return Err(error.report()),
-                    Err(_) => {}
-                }
-            }
-            if let Some(origin) = assumed {
-                return Ok(Greeting::new(origin, profile));
+        let mut in_line = std::pin::pin!(Loan::in_line(pool, profile.clone()));
+        loop {
+            if let Some(greeting) = self.ask_if_full(pool, requested, &profile).await? {
+                return Ok(greeting);
+            } else if let Ok(loan) = tokio::time::timeout(SECOND_LOOK, &mut in_line).await {
+                return self.try_on(loan?, requested, profile).await;
             }
         }
-        self.try_on(Loan::in_line(pool, profile.clone()).await?, requested, profile).await
+    }
+
+    /// `None` if the login must wait in line.
+    async fn ask_if_full(
+        &self,
+        pool: &Arc<Pool>,
+        requested: &Vars,
+        profile: &StartupProfile,
+    ) -> Result<Option<Arc<Greeting>>, Report> {
+        if !pool.is_saturated(Moment::now()) {
+            return Ok(None);
+        }
+        let assumed = self.defaults().and_then(|defaults| assume(&defaults, &requested.filter(|name| name != ROLE)));
+        let needs_server = assumed.is_none() || *profile != StartupProfile::Plain;
+        // A pause is a promise to leave the server alone.
+        if needs_server && pool.database.admission() < Admission::Paused {
+            match Loan::for_login(pool, profile.clone()).await {
+                Ok(loan) => return self.try_on(loan, requested, profile.clone()).await.map(Some),
+                Err(error) if !error.is_passing() => return Err(error.report()),
+                Err(_) => {}
+            }
+        }
+        Ok(assumed.map(|origin| Greeting::new(origin, profile.clone())))
     }
 
     async fn try_on(&self, mut loan: Loan, requested: &Vars, profile: StartupProfile) -> Result<Arc<Greeting>, Report> {

@@ -120,10 +120,15 @@ impl Loan {
             tokio::time::sleep(PATIENCE).await;
             own_permit(pool, deadline).await
         };
+        let was_refused = pool.refusal().is_some();
         let permit = tokio::select! {
             Some(loan) = pooled() => return Ok(loan),
             permit = own => permit?,
         };
+        // A second try would only be a second failed login in the server's log.
+        if let Some(refusal) = pool.refusal().filter(|_| !was_refused) {
+            return Err(refusal);
+        }
         match Loan::connect(permit, endpoint, StartupProfile::Plain).await {
             Err(error) if error.is_server_full() => timeout_at(deadline, pooled()).await.ok().flatten().ok_or(error),
             other => other,

@@ -12,7 +12,7 @@ use super::accounts::{Recipient, Shortage, Ticket};
 use super::greeting::Greetings;
 use super::login_check::LoginChecks;
 use super::{BackendInfo, Clean, Client, Database, Order, Pace, Permit, PoolConfig, User, stray};
-use crate::backend::Secrets;
+use crate::backend::{ConnectError, Secrets};
 use crate::clock::{AtomicMoment, Moment};
 use crate::session::{PinKind, Profile, Registry, Vars};
 use crate::threads;
@@ -180,6 +180,11 @@ impl Pool {
     /// Why the last attempt to open a backend failed, if it did.
     pub fn outage(&self) -> Option<String> {
         self.accounts(|accounts| accounts.outage(self.id).map(ToString::to_string))
+    }
+
+    /// The same, if time alone will not mend it.
+    pub(super) fn refusal(&self) -> Option<ConnectError> {
+        self.accounts(|accounts| accounts.outage(self.id).filter(|error| !error.is_passing()).cloned())
     }
 
     /// What a client waits for: a pin permit of this kind, or else a backend.

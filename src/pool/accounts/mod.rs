@@ -710,6 +710,7 @@ impl<B: Backend> Accounts<B> {
         let spares = &self.pools[&pool].spares;
         let suited = spares.iter().position(|spare| spare.suits(profile) && spare.fault().is_none());
         let may_add = spares.len() < self.size(pool)
+            && !profile.startup.is_replication()
             && self.room_outside(pool).is_some_and(|room| room > 0)
             && self.full_cap(pool, false).is_none()
             && self.may_dial(pool, now);

@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 
-use super::{Names, Vars};
+use super::{Names, ROLE, Vars};
 use crate::sql::is_custom;
 
 #[derive(Debug, Default)]
@@ -28,6 +28,11 @@ impl Baseline {
 
     pub fn overrides(&self, name: &[u8]) -> bool {
         self.overrides.get(name).is_some()
+    }
+
+    /// Whether the server could be asked.
+    pub fn is_known(&self) -> bool {
+        self.defaults.lock().iter().any(|(name, _)| name != ROLE)
     }
 
     pub fn defaults(&self) -> Vars {
