@@ -23,6 +23,10 @@ pub enum Count {
     Sweeps,
     Snapshots,
     Checks,
+    SubscriptionMoves,
+    NotificationsHeard,
+    NotificationsPassed,
+    SubscriptionsLost,
     Connects,
 }
 

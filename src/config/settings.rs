@@ -119,6 +119,8 @@ settings! {
         max_client_prepared_statements: usize = "10000" => reload;
         /// Bytes of prepared statements carried for all clients together.
         max_prepared_memory: usize = "1073741824" => reload;
+        /// Bytes of notifications that may wait for one client. Past this it gets a FATAL.
+        max_listen_backlog: usize = "67108864" => reload;
     }
 
     group "Backends" {

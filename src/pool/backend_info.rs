@@ -20,6 +20,8 @@ pub enum BackendState {
     /// The proxy is running a query of its own on it.
     Upkeep,
     Closing,
+    /// It is a shared listener's.
+    Listening,
 }
 
 pub struct BackendInfo {
@@ -87,8 +89,8 @@ impl BackendInfo {
     }
 
     pub fn state(&self) -> BackendState {
-        [BackendState::Idle, BackendState::Active, BackendState::Upkeep, BackendState::Closing]
-            [usize::from(self.activity.state.load(Ordering::Relaxed))]
+        use BackendState::*;
+        [Idle, Active, Upkeep, Closing, Listening][usize::from(self.activity.state.load(Ordering::Relaxed))]
     }
 
     pub(super) fn set_state(&self, state: BackendState) {

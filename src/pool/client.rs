@@ -12,7 +12,7 @@ use super::accounts::Recipient;
 use super::{Clean, Database, Lease, User, keys};
 use crate::clock::{AtomicMoment, Moment};
 use crate::net::Address;
-use crate::session::{Note, Vars};
+use crate::session::{Note, Subscription, Vars};
 use crate::wire::Report;
 use crate::wire::startup::Replication;
 
@@ -52,6 +52,7 @@ struct Mail {
     orders: Vec<Order>,
     parameters: Vars,
     parked: Option<Box<Note>>,
+    subscription: Option<Arc<Subscription>>,
 }
 
 pub struct Client {
@@ -124,6 +125,21 @@ impl Client {
 
     pub fn set_parked(&self, call: Option<Note>) {
         self.presence.mail.lock().parked = call.map(Box::new);
+    }
+
+    pub fn subscription(&self) -> Option<Arc<Subscription>> {
+        self.presence.mail.lock().subscription.clone()
+    }
+
+    pub fn set_subscription(&self, subscription: Option<Arc<Subscription>>) {
+        self.presence.mail.lock().subscription = subscription;
+    }
+
+    /// Its subscription has news.
+    pub fn wake(&self) {
+        if let Some(waker) = &self.presence.mail.lock().waker {
+            waker.wake_by_ref();
+        }
     }
 
     fn post(&self, put: impl FnOnce(&mut Mail)) {

@@ -8,50 +8,19 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::accounts::{CapId, Count, Limit};
-use super::{BackendInfo, HoldTimes, Plan, Pool, PoolConfig, Pooler};
+use super::{Admission, BackendInfo, HoldTimes, Order, Plan, Pool, PoolConfig, Pooler, SharedListeners};
 use crate::clock::{AtomicMoment, Moment};
 use crate::config::LoadBalance;
 use crate::session::Pins;
 use crate::setup::Setup;
 use crate::stats::{self, Counters, Totals};
 use crate::threads;
-use crate::wire::{Report, sqlstate};
 
 /// A pool that never reached its server, such as one for a mistyped name, is forgotten after this.
 const UNREACHED_LIFE: Duration = Duration::from_secs(10);
 /// And one in a database of the `*` entry that nobody has logged in to, backends and all.
 const STRANGERS_LIFE: Duration = Duration::from_secs(1);
 const RENEWED: &str = "its database may have been dropped or renamed";
-
-/// Which clients may have a backend.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
-pub enum Admission {
-    #[default]
-    Open,
-    /// It will stop once its lock holders are done. Until then it serves all but new lock calls,
-    /// since many holders do their work on a second connection.
-    Draining,
-    Paused,
-    Removed,
-    ShuttingDown,
-}
-
-impl Admission {
-    /// What a client is told that asks for a backend.
-    pub fn refusal(self) -> Option<Report> {
-        let message = if self == Admission::Removed { "database removed" } else { "server shutting down" };
-        (self > Admission::Paused).then(|| Report::fatal(sqlstate::ADMIN_SHUTDOWN, message))
-    }
-
-    /// Why no backend is kept.
-    pub(super) fn closing_reason(self) -> Option<&'static str> {
-        (self >= Admission::Paused).then_some(if self == Admission::Paused {
-            "pause mode"
-        } else {
-            "the database is closing"
-        })
-    }
-}
 
 /// A user name, for the limits that span databases.
 pub struct User {
@@ -86,6 +55,7 @@ pub struct Database {
     pub is_paused: AtomicBool,
     pub is_disabled: AtomicBool,
     pub hold_times: HoldTimes,
+    pub listeners: SharedListeners,
     is_removed: AtomicBool,
     cap: CapId,
     admission: AtomicU8,
@@ -106,6 +76,7 @@ impl Database {
             is_paused: AtomicBool::new(false),
             is_disabled: AtomicBool::new(false),
             hold_times: HoldTimes::default(),
+            listeners: SharedListeners::default(),
             is_removed: AtomicBool::new(false),
             admission: AtomicU8::new(Admission::Open as u8),
             upkeep_resumes: AtomicMoment::default(),
@@ -158,14 +129,18 @@ impl Database {
 
     pub fn admission(&self) -> Admission {
         use Admission::*;
-        [Open, Draining, Paused, Removed, ShuttingDown][usize::from(self.admission.load(Ordering::Relaxed))]
+        [Open, Draining, Closing, Paused, Removed, ShuttingDown][usize::from(self.admission.load(Ordering::Relaxed))]
     }
 
-    /// `stop` is what it becomes once it has no lock holders.
+    /// `stop` is what it becomes once no client is pinned. A listener is not waited for, since it would never be done.
     pub(super) fn admit(&self, stop: Admission) {
-        let has_holders =
-            stop != Admission::Open && self.backends().iter().any(|info| info.pins().contains(Pins::LOCK));
-        let admission = if has_holders { Admission::Draining } else { stop };
+        let backends = if stop == Admission::Open { vec![] } else { self.backends() };
+        let is_waiting = backends.iter().any(|info| !Pins::LISTEN.contains(info.pins()));
+        let admission = if is_waiting { stop.while_waiting() } else { stop };
+        let listeners = backends.iter().filter(|info| !is_waiting && info.pins() == Pins::LISTEN);
+        for client in listeners.filter_map(|info| self.pooler.client(info.client()?)) {
+            client.order(Order::Settle);
+        }
         if self.admission.swap(admission as u8, Ordering::SeqCst) != admission as u8 {
             for pool in &self.pools() {
                 pool.apply_rules();

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::accounts::{Need, Recipient};
+use super::accounts::{Need, OwnUse, Recipient};
 use super::{BackendState, Clean, Grant, Lease, Permit, Pool, opening};
 use crate::backend::{ConnectError, Endpoint};
 use crate::catalog::PRELUDE;
@@ -118,7 +118,7 @@ impl Loan {
         let pooled = async || Loan::ahead(pool, Moment::now()).await.ok().filter(|loan| suits(loan));
         let own = async {
             tokio::time::sleep(PATIENCE).await;
-            own_permit(pool, deadline).await
+            own_permit(pool, OwnUse::Query, deadline).await
         };
         let was_refused = pool.refusal().is_some();
         let permit = tokio::select! {
@@ -146,7 +146,7 @@ impl Loan {
 
     /// A new connection of the proxy's own. It starts as a pooled one does, and is closed afterwards.
     pub(super) async fn new_login(pool: &Arc<Pool>, profile: StartupProfile) -> Result<Loan, ConnectError> {
-        let (permit, began) = (own_permit(pool, Instant::now() + LOGIN_PATIENCE).await?, Moment::now());
+        let (permit, began) = (own_permit(pool, OwnUse::Query, Instant::now() + LOGIN_PATIENCE).await?, Moment::now());
         let mut loan = Loan::connect(permit, None, profile).await?;
         opening::prepare(&mut loan, &pool.config(), began).await.map_err(ConnectError::Unreachable)?;
         Ok(loan)
@@ -202,9 +202,9 @@ impl Drop for Loan {
     }
 }
 
-async fn own_permit(pool: &Arc<Pool>, deadline: Instant) -> Result<Permit, ConnectError> {
+pub(super) async fn own_permit(pool: &Arc<Pool>, purpose: OwnUse, deadline: Instant) -> Result<Permit, ConnectError> {
     let slot = Arc::new(Slot::default());
-    let entry = pool.accounts(|accounts| accounts.await_own(pool.id(), slot.clone(), Moment::now()));
+    let entry = pool.accounts(|accounts| accounts.await_own(pool.id(), purpose, slot.clone(), Moment::now()));
     let permit = Permit::new(pool.clone(), entry);
     match timeout_at(deadline, slot.ready.notified()).await {
         Ok(()) => Ok(permit),

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::catalog_refresh::{self, Activity};
-use super::{Clean, Loan, Pool, PoolConfig, Pooler, stray, sweep};
+use super::{BackendState, Clean, Loan, Pool, PoolConfig, Pooler, stray, sweep};
 use crate::clock::Moment;
 use crate::stats::Count;
 
@@ -72,7 +72,8 @@ fn tick(pooler: &Pooler, queries: &mut HashMap<String, u64>, now: Moment) {
 }
 
 fn close_idle(pool: &Pool, config: &PoolConfig, now: Moment) {
-    let mut surplus = pool.backends().len().saturating_sub(config.limits.min_pool_size);
+    let pooled = pool.backends().iter().filter(|info| info.state() != BackendState::Listening).count();
+    let mut surplus = pooled.saturating_sub(config.limits.min_pool_size);
     let mut reasons = Vec::new();
     let is_due = |clean: &Clean| {
         let is_old = now >= clean.info.connected + config.limits.server_lifetime.max(SECOND);

@@ -4,6 +4,7 @@
 //! server user. A [`ServerDatabase`] is one real database, which several of those may lead to.
 
 pub mod accounts;
+mod admission;
 mod backend_info;
 mod catalog_refresh;
 mod client;
@@ -14,6 +15,7 @@ pub mod internal_query;
 mod janitor;
 mod keys;
 mod lease;
+mod listening;
 mod login_check;
 mod opening;
 mod parking;
@@ -29,14 +31,16 @@ mod sweep;
 mod vacancy;
 mod vacating;
 
+pub use admission::Admission;
 pub use backend_info::{BackendInfo, BackendState};
 pub use client::{Client, ClientState, Grant, Order, Registered};
-pub use database::{Admission, Database, PinUsage, User};
+pub use database::{Database, PinUsage, User};
 pub use events::{EventKind, Events, HOLD_BUCKETS, HoldTimes, LockEvent};
 pub use greeting::Greeting;
 pub use internal_query::Loan;
 pub use keys::{HIGHEST_REAL_PID, LOWEST_PID, new_key, peer_of};
 pub use lease::{Clean, Lease, Permit};
+pub use listening::{Membership, SharedListeners};
 pub use parking::Turn;
 pub use plan::{Plan, PoolConfig};
 pub use pool::{Pool, Wish};

@@ -62,7 +62,7 @@ fn offer(mut clean: Clean, config: &PoolConfig, fingerprint: LoginFingerprint, b
     pool.accounts(|accounts| accounts.opened(clean, Moment::now()));
 }
 
-async fn in_time<T>(config: &PoolConfig, step: impl Future<Output = Result<T, QueryError>>) -> Result<T, String> {
+pub async fn in_time<T>(config: &PoolConfig, step: impl Future<Output = Result<T, QueryError>>) -> Result<T, String> {
     let result = config.dialer.threads.within(config.setup.settings().server_connect_timeout, step).await;
     result.ok_or("connect timeout")?.map_err(|error| error.to_string())
 }

@@ -81,6 +81,10 @@ impl PoolConfig {
 }
 
 impl Directory for Plan {
+    fn has_shared_listener(&self) -> bool {
+        self.pool.database.listeners.is_any_open()
+    }
+
     fn role_of(&self, pid: u32) -> Option<Box<str>> {
         let client = self.pool.database.pooler.client_by_pid(pid)?;
         let config = &client.database.plan(&client.user.name)?.config;

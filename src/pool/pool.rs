@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering, fence};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -16,6 +17,8 @@ use crate::backend::{ConnectError, Secrets};
 use crate::clock::{AtomicMoment, Moment};
 use crate::session::{PinKind, Profile, Registry, Vars};
 use crate::threads;
+
+const LOG_PAUSE: Duration = Duration::from_secs(10);
 
 /// The backend that would suit a client best.
 #[derive(Debug, Clone, Copy)]
@@ -41,6 +44,8 @@ pub struct Pool {
     pub(super) upkeep: Arc<tokio::sync::Mutex<()>>,
     /// The host to try first.
     pub(super) next_host: AtomicUsize,
+    /// Until then, no more long waits are logged.
+    quiet_until: AtomicMoment,
     /// When it last had a client.
     pub(super) used: AtomicMoment,
     id: PoolId,
@@ -92,6 +97,7 @@ impl Pool {
                 logins,
                 probes: Pace::default(),
                 first_offer: AtomicMoment::new(Moment::NEVER),
+                quiet_until: AtomicMoment::default(),
                 upkeep,
                 next_host,
                 used,
@@ -190,6 +196,15 @@ impl Pool {
     /// What a client waits for: a pin permit of this kind, or else a backend.
     pub fn shortage(&self, pin: Option<PinKind>) -> Shortage {
         self.accounts(|accounts| accounts.shortage(self.id, pin))
+    }
+
+    /// Says whether to log a long wait, which is done at most once in a while.
+    pub fn claim_log_line(&self, now: Moment) -> bool {
+        let is_due = now >= self.quiet_until.get();
+        if is_due {
+            self.quiet_until.set(now + LOG_PAUSE);
+        }
+        is_due
     }
 
     /// A client has proved its password. That may be the only way to log in to the server.

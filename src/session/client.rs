@@ -9,7 +9,7 @@ use bytes::BytesMut;
 use super::begin::Postponed;
 use super::prepared::{Entry, Statements};
 use super::settings::timeout_setting;
-use super::{Baseline, Context, Names, Origin, Profile, StartupProfile, Vars};
+use super::{Baseline, Context, Names, Origin, Profile, StartupProfile, Subscription, Vars};
 use crate::sql::{Dialect, Effects, Memo, Verdict};
 use crate::wire::reply;
 
@@ -77,6 +77,7 @@ pub struct Session {
     /// The signal that its next statement asks for has been sent.
     pub(super) has_signalled: bool,
     pub(super) postponed: Option<Box<Postponed>>,
+    pub(super) subscription: Option<Arc<Subscription>>,
 }
 
 impl Session {
@@ -97,6 +98,7 @@ impl Session {
             skipping: false,
             has_signalled: false,
             postponed: None,
+            subscription: None,
         }
     }
 
@@ -116,6 +118,19 @@ impl Session {
     #[inline]
     pub fn profile(&self) -> &Profile {
         &self.profile
+    }
+
+    #[inline]
+    pub fn subscription(&self) -> Option<&Arc<Subscription>> {
+        self.subscription.as_ref()
+    }
+
+    /// Writes its notifications until `to_client` has `most` bytes. No backend may be in a transaction of its.
+    #[inline]
+    pub fn take_notifications(&self, to_client: &mut BytesMut, most: usize) {
+        if let Some(subscription) = self.subscription.as_ref().filter(|_| self.postponed.is_none()) {
+            subscription.take(to_client, most);
+        }
     }
 
     /// The value of `lock_timeout` or the like. Zero is none.

@@ -103,7 +103,7 @@ fn demand(
         BIND => {
             let bind = Bind::read(message.body)?;
             let demand =
-                |entry: &mut Entry| of_bind(&entry.judged().verdict, entry.statement().text(), &bind, following);
+                |entry: &mut Entry| of_bind(&entry.judged().verdict, entry.statement().text(), &bind, following, cx);
             return Ok(Some(session.statement(bind.statement).map(demand).unwrap_or_default()));
         }
         _ => return Ok(Some(Demand::default())),
@@ -116,14 +116,14 @@ fn demand(
             cx.counters.add(Count::Queries, 1);
             return Ok(None);
         }
-        None => of_statement(verdict, Some([text, b""])),
+        None => of_statement(verdict, Some([text, b""]), cx),
         Some(parse) => {
             let mut rest = following;
             let next = take(&mut rest, session, cx, |tag| tag == DESCRIBE).filter(|message| message.header.tag == BIND);
             let bind =
                 next.and_then(|message| Bind::read(message.body).ok()).filter(|bind| bind.statement == parse.name);
-            let only_prepares = Demand { pin: None, ..of_statement(verdict, None) };
-            bind.map_or(only_prepares, |bind| of_bind(verdict, text, &bind, rest))
+            let only_prepares = Demand { pin: None, ..of_statement(verdict, None, cx) };
+            bind.map_or(only_prepares, |bind| of_bind(verdict, text, &bind, rest, cx))
         }
     };
     session.examined = Some(judged);
@@ -148,20 +148,20 @@ fn take<'a>(
 }
 
 #[inline]
-fn of_bind(verdict: &Verdict, text: &[u8], bind: &Bind<'_>, following: &[u8]) -> Demand {
+fn of_bind(verdict: &Verdict, text: &[u8], bind: &Bind<'_>, following: &[u8], cx: &Context<'_>) -> Demand {
     // More work in the segment would keep others parked after the call has returned.
     let is_alone = verdict.details.is_some() && runs_alone(following, |tag| tag == SYNC || tag == FLUSH);
     let is_signal = is_alone && matches!(verdict.command(), Some(Command::Signal { .. }));
     let signal = if is_signal { Signal::of(verdict, &bind.parameters()) } else { None };
-    Demand { signal, ..of_statement(verdict, is_alone.then_some([text, bind.arguments])) }
+    Demand { signal, ..of_statement(verdict, is_alone.then_some([text, bind.arguments]), cx) }
 }
 
 #[inline]
-fn of_statement(verdict: &Verdict, bytes: Option<[&[u8]; 2]>) -> Demand {
+fn of_statement(verdict: &Verdict, bytes: Option<[&[u8]; 2]>, cx: &Context<'_>) -> Demand {
     static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     let parks = verdict.effects.contains(Effects::BLOCKS) && verdict.lone_call().is_some_and(CallSite::is_repeatable);
     Demand {
-        pin: PinKind::of(verdict),
+        pin: PinKind::of(verdict, cx),
         blocking_call: bytes.filter(|_| parks).map(|bytes| KEYS.hash_one(bytes)),
         reads_sequence: verdict.effects.contains(Effects::READS_SEQUENCE),
         signal: bytes.and_then(|_| Signal::of(verdict, &[])),
@@ -191,8 +191,8 @@ fn answer_locally(session: &mut Session, verdict: &Verdict, to_client: &mut Byte
         return deallocate_locally(session, verdict, false, Status::Idle, to_client);
     }
     let origin = session.origin.clone();
-    // Only the server knows its parameters as they are without a login trigger.
-    if !origin.triggered().is_empty() {
+    // Only the server knows its parameters as they are without a login trigger, and what it has yet to hear.
+    if !origin.triggered().is_empty() || session.subscription.is_some() {
         return false;
     }
     session.statements = None;

@@ -20,6 +20,7 @@ const NOTABLE: Effects = Effects::WRITES
     .union(Effects::PRECEDES_SNAPSHOT)
     .union(Effects::RUNS_CODE)
     .union(Effects::READS_TABLE)
+    .union(Effects::CHANNELS)
     .complement();
 
 /// One statement on its way to the server.

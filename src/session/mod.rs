@@ -23,6 +23,7 @@ mod sender;
 mod settings;
 mod settle;
 mod signal;
+mod subscription;
 mod task;
 
 use bytes::BytesMut;
@@ -41,7 +42,9 @@ pub use receiver::receive;
 pub use sender::{Sent, Stop, send};
 pub use settings::{AUTHORIZATION, Baseline, Names, READ_COMMITTED, ROLE, SettingsDoubt, Vars};
 pub use settle::{Doubt, Settled, ask, next_doubt, settle};
-pub use signal::{Directory, Signal};
+pub use signal::Signal;
+pub use subscription::{Channels, MARKER_CHANNEL, MAX_SHARED_CHANNELS, Pushed, Source, Subscription};
+pub use subscription::{addressee, put_channel_command};
 
 use crate::catalog::{Catalog, Snapshot};
 use crate::clock::Moment;
@@ -70,6 +73,14 @@ impl Policy {
     fn carries_statements(&self) -> bool {
         self.shares_backends() && self.max_prepared_statements > 0
     }
+}
+
+/// What a session may ask about the rest of the process.
+pub trait Directory {
+    /// The role that the backends of the client with this pid log in as, if it is a client of the same server.
+    fn role_of(&self, pid: u32) -> Option<Box<str>>;
+    /// Whether its database has a shared listener open, so that a LISTEN will not pin.
+    fn has_shared_listener(&self) -> bool;
 }
 
 /// What a session shares with the others of its pool.
@@ -127,6 +138,8 @@ pub enum Event {
     /// One that may change what new sessions start with is on its way.
     AltersDefaults,
     Signal(Signal),
+    /// The shared listener must pass on all that has been committed so far.
+    Flush,
 }
 
 /// Why the two can go no further together.

@@ -21,8 +21,8 @@ impl Outgoing<'_> {
     }
 
     /// Only between transactions.
-    pub fn own_query(&mut self, sql: &str, purpose: Purpose) {
-        request::put_query(self.out.buffer(), sql.as_bytes());
+    pub fn own_query(&mut self, sql: impl AsRef<[u8]>, purpose: Purpose) {
+        request::put_query(self.out.buffer(), sql.as_ref());
         self.await_own(purpose);
     }
 

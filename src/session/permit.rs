@@ -1,6 +1,6 @@
 //! Which statements need a pin permit before they run.
 
-use super::Policy;
+use super::{Context, Policy};
 use crate::sql::{Command, Effects, Verdict};
 use crate::wire::Report;
 
@@ -34,9 +34,9 @@ impl PinKind {
     pub(super) const EFFECTS: Effects =
         Effects::LOCKS.union(Effects::OBJECTS).union(Effects::BLOCKS).union(Effects::PERMANENT);
 
-    pub fn of(verdict: &Verdict) -> Option<PinKind> {
-        let effects = verdict.effects;
-        if !effects.intersects(PinKind::EFFECTS) {
+    pub(super) fn of(verdict: &Verdict, cx: &Context<'_>) -> Option<PinKind> {
+        let (effects, pinning) = (verdict.effects, verdict.effects & PinKind::EFFECTS);
+        if pinning.is_empty() || pinning == Effects::LISTEN && cx.directory.has_shared_listener() {
             return None;
         }
         let (may_lock, may_leave_state) = (effects.contains(Effects::LOCKS), effects.intersects(Effects::OBJECTS));

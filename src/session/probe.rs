@@ -51,6 +51,9 @@ impl Question {
         if self.effects.contains(Effects::LOCKS) {
             sql += &self.locks();
         }
+        if self.effects.contains(Effects::LISTEN) {
+            sql += "SELECT 'channel', pg_catalog.pg_listening_channels();";
+        }
         if self.effects.intersects(Effects::OBJECTS) {
             sql += &self.objects();
         }
@@ -75,7 +78,6 @@ impl Question {
         let is_shared = format!("NOT from_sql AND pg_catalog.starts_with(name, '{PREFIX}')");
         let check = quote(ServerName::CHECK.bytes());
         let sources = [
-            (Effects::LISTEN, "pg_listening_channels()".to_owned()),
             (
                 Effects::TEMP,
                 format!(
@@ -165,6 +167,8 @@ pub struct Findings {
     pub question: Question,
     pub locks: Vec<HeldLock>,
     pub(super) new_code: Vec<Vec<u8>>,
+    /// In the client's encoding. They are all here once `objects` are.
+    pub(super) channels: Vec<Box<[u8]>>,
     /// The pins that the objects call for, once the server has got that far.
     pub objects: Option<Pins>,
     pub shared_statements: Option<usize>,
@@ -206,9 +210,9 @@ impl Findings {
                 let key = Key::from_lock_tag(number(classid)?, number(objid)?, number(objsubid)?);
                 self.locks.push(HeldLock { pid: number(pid)?, key, mode: Mode::from_lock_mode(mode) });
             }
-            [b"objects", listen, temp, cursor, prepared, shared] => {
-                let counts =
-                    [(Pins::LISTEN, listen), (Pins::TEMP, temp), (Pins::CURSOR, cursor), (Pins::PREPARED, prepared)];
+            [b"channel", name] => self.channels.push(name.into()),
+            [b"objects", temp, cursor, prepared, shared] => {
+                let counts = [(Pins::TEMP, temp), (Pins::CURSOR, cursor), (Pins::PREPARED, prepared)];
                 self.objects = Some(
                     counts.into_iter().filter(|(_, count)| !matches!(*count, b"" | b"0")).map(|(pin, _)| pin).collect(),
                 );

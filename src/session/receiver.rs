@@ -7,7 +7,7 @@ use super::prepared::{confirm_change, confirm_shape};
 use super::settle::{conclude, conclude_check};
 use super::signal::Permission;
 use super::task::Edit;
-use super::{Actions, Context, Event, Failure, Link, Session, probe};
+use super::{Actions, Context, Event, Failure, Link, MARKER_CHANNEL, Session, Source, probe};
 use crate::config::PoolMode;
 use crate::stats::Count;
 use crate::wire::reply::{self, *};
@@ -103,7 +103,11 @@ impl Receiver<'_> {
     #[inline]
     fn message(&mut self, tag: u8, body: &[u8], is_whole: bool) -> Result<bool, Failure> {
         Ok(match self.link.read_reply(tag, body).map_err(|error| Failure::Backend(*error))? {
-            Reply::Unasked => tag != NOTIFICATION || !self.put_own_notification(body),
+            Reply::Unasked if tag == NOTIFICATION => {
+                self.notification(body);
+                false
+            }
+            Reply::Unasked => true,
             Reply::Parameter => {
                 // Otherwise the client is told at the next ReadyForQuery, which is when the server tells.
                 if !self.link.flow.has_requests() {
@@ -181,18 +185,37 @@ impl Receiver<'_> {
         audience == Audience::Client && is_visible
     }
 
-    /// Writes a notification from the client's own backend with the pid that the client was given, if it is one.
+    /// One that the client sent itself has the pid that it was given at login.
     #[cold]
-    fn put_own_notification(&mut self, body: &[u8]) -> bool {
-        let Some(rest) = body.strip_prefix(&self.link.state.pid().to_be_bytes()) else { return false };
-        put_frame(self.client.buffer(), NOTIFICATION, &[&self.session.pid.to_be_bytes(), rest]);
-        true
+    fn notification(&mut self, body: &[u8]) {
+        let (session, Some(notification)) = (&mut *self.session, Notification::read(body)) else { return };
+        let pid = if notification.pid == self.link.state.pid() { session.pid } else { notification.pid };
+        let parts = [&pid.to_be_bytes()[..], &body[size_of::<u32>()..]];
+        // The client may take itself to be in a transaction that is not on this backend.
+        let is_between_transactions = session.postponed.is_none()
+            && !matches!(self.link.flow.oldest(), Some(Request { purpose: Purpose::Replay(_), .. }));
+        if session.subscription.is_none() && is_between_transactions {
+            return put_frame(self.client.buffer(), NOTIFICATION, &parts);
+        }
+        let subscription = session.subscription.get_or_insert_default();
+        if notification.channel == MARKER_CHANNEL.as_bytes() {
+            subscription.mark(Source::Backend, notification);
+        } else {
+            subscription.push(Source::Backend, &parts.concat().into(), 0);
+        }
+        if is_between_transactions {
+            session.take_notifications(self.client.buffer(), usize::MAX);
+        }
     }
 
     #[inline]
     fn ready(&mut self, request: Request) -> Result<bool, Failure> {
         let link = &mut *self.link;
         let (status, is_last) = (link.status(), !link.flow.has_requests());
+        let is_wanted = request.audience == Audience::Client;
+        if is_wanted && status == Status::Idle && self.session.subscription.is_some() {
+            self.session.take_notifications(self.client.buffer(), usize::MAX);
+        }
         match request.purpose {
             Purpose::Execution(task) => {
                 if task.owes_discard_tag() {
@@ -206,9 +229,14 @@ impl Receiver<'_> {
             Purpose::Replay(None) if is_last => {
                 link.state.note_replayed(&self.session.settings, &self.session.profile.defined)
             }
+            Purpose::Move(Some(error)) => {
+                return Err(Failure::Backend(
+                    error.into_fatal().with_hint("lockkeeper could not move this session's LISTEN."),
+                ));
+            }
+            Purpose::Move(None) if is_last => self.events.push(Event::Answered(None)),
             _ => {}
         }
-        let is_wanted = request.audience == Audience::Client;
         if (is_wanted || is_last) && self.session.told != *link.state.parameters() {
             self.session.tell(link.state.parameters(), self.client.buffer());
         }
@@ -235,7 +263,7 @@ impl Receiver<'_> {
         match &mut request.purpose {
             Purpose::Execution(task) => task.fail(code, self.events),
             Purpose::Probe(findings) => findings.error = Some(Report::decode(body)),
-            Purpose::Replay(error) => *error = Some(Report::decode(body).into()),
+            Purpose::Replay(error) | Purpose::Move(error) => *error = Some(Report::decode(body).into()),
             Purpose::Refuse(error) => replacement = Some(Report::clone(error)),
             Purpose::Discard(kept) => leftovers.add_others(*kept),
             _ => {}

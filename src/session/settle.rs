@@ -3,11 +3,13 @@
 use super::link::{Ended, Leftover, Purpose};
 use super::outgoing::Outgoing;
 use super::settings::is_identity;
-use super::{Actions, Context, Event, Findings, Link, Pins, Question, Session, Vars, put_check};
+use super::{
+    Actions, Channels, Context, Event, Findings, Link, Pins, Question, Session, Vars, put_check, subscription,
+};
 use crate::catalog::Scope;
 use crate::sql::{self, Effects, is_custom};
 use crate::stats::Count;
-use crate::wire::Output;
+use crate::wire::{Output, Report, sqlstate};
 
 /// In the order in which they are settled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,10 +20,12 @@ pub enum Doubt {
     Locks,
     /// Settings and objects, which only the backend itself can be asked about.
     State,
+    /// The backend listens for its client, which may need that again soon. It is settled by a move to the shared listener.
+    Subscription,
 }
 
 impl Doubt {
-    pub const ALL: [Doubt; 3] = [Doubt::Definitions, Doubt::Locks, Doubt::State];
+    pub const ALL: [Doubt; 4] = [Doubt::Definitions, Doubt::Locks, Doubt::State, Doubt::Subscription];
 }
 
 /// What a client has done since its backend last settled.
@@ -101,7 +105,7 @@ pub fn next_doubt(link: &mut Link, cx: &Context<'_>) -> Option<Doubt> {
     Doubt::ALL.into_iter().find(|doubt| link.doubts(*doubt))
 }
 
-/// Sends the query for a doubt. `pids` are those of the backends that share its answer.
+/// Sends the query for a doubt. `pids` are those of the backends that share its answer. Says whether it could.
 #[cold]
 pub fn ask(
     doubt: Doubt,
@@ -110,21 +114,25 @@ pub fn ask(
     link: &mut Link,
     cx: &Context<'_>,
     actions: &mut Actions,
-) {
+) -> bool {
     let mut server = Outgoing { link, out: Output::new(&mut actions.to_server, &[]) };
-    server.close_unwanted();
     session.examined = None;
     let question = match doubt {
         Doubt::Definitions => {
             cx.counters.add(Count::Checks, 1);
+            server.close_unwanted();
             put_check(server.link, server.out.buffer());
-            return server.await_own(Purpose::Check(None));
+            server.await_own(Purpose::Check(None));
+            return true;
         }
         Doubt::Locks => Question { effects: Effects::LOCKS, pids, ..Question::default() },
         Doubt::State => state_question(server.link, cx),
+        Doubt::Subscription => return subscription::share(session, &mut server, cx),
     };
     cx.counters.add(Count::Probes, 1);
-    server.own_query(&question.query(), Purpose::Probe(Box::new(Findings::new(question))));
+    server.close_unwanted();
+    server.own_query(question.query(), Purpose::Probe(Box::new(Findings::new(question))));
+    true
 }
 
 fn state_question(link: &mut Link, cx: &Context<'_>) -> Question {
@@ -169,6 +177,9 @@ pub fn conclude(
     }
     let had_temp = link.pins().contains(Pins::TEMP);
     link.residue.note_objects(&findings);
+    if findings.question.effects.contains(Effects::LISTEN) && findings.objects.is_some() {
+        conclude_channels(session, link, findings.channels.iter().collect());
+    }
     if !had_temp && link.pins().contains(Pins::TEMP) {
         link.leftovers.add_others(Leftover::OUTDATED_PLANS);
     }
@@ -209,6 +220,19 @@ fn learn_names(link: &mut Link, cx: &Context<'_>, new_code: &[Vec<u8>]) -> bool 
         }
     }
     has_news
+}
+
+fn conclude_channels(session: &mut Session, link: &mut Link, channels: Channels) {
+    link.residue.set_subscribed(!channels.is_empty());
+    match session.subscription.as_ref().filter(|subscription| subscription.is_shared()) {
+        Some(_) if channels.is_empty() => {}
+        Some(shared) => shared.end(Report::fatal(
+            sqlstate::ADMIN_SHUTDOWN,
+            "terminating connection because code that lockkeeper could not see has changed its channels",
+        )),
+        None if channels.is_empty() => session.subscription = None,
+        None => session.subscription.get_or_insert_default().set_channels(channels),
+    }
 }
 
 fn conclude_statements(session: &mut Session, link: &mut Link, shared_count: usize) {

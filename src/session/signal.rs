@@ -8,12 +8,6 @@ use crate::sql::{Command, Verdict, text_of};
 use crate::wire::request::Parameter;
 use crate::wire::{Report, sqlstate};
 
-/// The other clients of the same server.
-pub trait Directory {
-    /// The role that the backends of the client with this pid log in as.
-    fn role_of(&self, pid: u32) -> Option<Box<str>>;
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Signal {
     pub pid: u32,

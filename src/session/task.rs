@@ -148,6 +148,7 @@ impl Task {
             }
             Some(Command::DiscardAll) if self.discards || self.has_discarded => {
                 session.set_settings(session.origin.settings().clone());
+                session.subscription = None;
                 link.residue.note_discarded();
                 link.state.note_reset();
                 link.leftovers.note_discarded(if self.discards { Leftover::SEQUENCES } else { Leftover::all() });

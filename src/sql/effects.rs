@@ -68,6 +68,8 @@ bitflags::bitflags! {
         const RUNS_CODE = 1 << 34;
         /// Reads a plain table.
         const READS_TABLE = 1 << 35;
+        /// Its own text notifies, or lists the channels that its session listens on.
+        const CHANNELS = 1 << 36;
     }
 }
 
@@ -92,6 +94,9 @@ impl Effects {
 
     /// A verdict with one of these is only as good as the definitions that it was made from.
     pub const RESTS_ON_DEFINITIONS: Effects = Effects::RUNS_CODE.union(Effects::WRITES).union(Effects::DYNAMIC);
+
+    /// A statement with no others neither notifies nor depends on its session's channels.
+    pub const PLAIN_READ: Effects = Effects::READS_TABLE.union(Effects::READS_CUSTOM).union(Effects::FOLDS);
 
     /// These call for no probe and no pin.
     pub const MILD: Effects = Effects::ADVANCES_SEQUENCE
@@ -119,5 +124,6 @@ impl Effects {
         .union(Effects::DEALLOCATES)
         .union(Effects::PRECEDES_SNAPSHOT)
         .union(Effects::RUNS_CODE)
+        .union(Effects::CHANNELS)
         .complement();
 }

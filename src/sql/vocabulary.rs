@@ -67,6 +67,7 @@ pub enum Keyword {
     /// The other statements that may come before a transaction's snapshot.
     BeforeSnapshot,
     Show,
+    Notify,
     Default,
     Case,
     /// In a routine, its strings are messages.
@@ -88,6 +89,7 @@ pub enum Builtin {
     Lock(Function),
     SetConfig,
     CurrentSetting,
+    Channels,
     Signal {
         terminates: bool,
     },
@@ -105,7 +107,7 @@ impl Builtin {
             Builtin::SetConfig => Effects::LISTED_SETTINGS | Effects::HIDDEN_SETTINGS | Effects::REINTERPRETS,
             Builtin::CurrentSetting => Effects::READS_CUSTOM,
             Builtin::Slot { .. } => Effects::PERMANENT,
-            Builtin::Signal { .. } | Builtin::None => Effects::empty(),
+            Builtin::Channels | Builtin::Signal { .. } | Builtin::None => Effects::empty(),
         }
     }
 }
@@ -119,7 +121,7 @@ pub struct Meaning {
     pub watch: Option<Box<Watch>>,
 }
 
-const KEYWORDS: [(Keyword, &str); 29] = [
+const KEYWORDS: [(Keyword, &str); 30] = [
     (Keyword::Select, "select"),
     (Keyword::With, "with recursive"),
     (Keyword::As, "as"),
@@ -141,6 +143,7 @@ const KEYWORDS: [(Keyword, &str); 29] = [
     (Keyword::Atomic, "atomic"),
     (Keyword::BeforeSnapshot, "lock rollback abort"),
     (Keyword::Show, "show"),
+    (Keyword::Notify, "notify"),
     (Keyword::Default, "default"),
     (Keyword::Case, "case"),
     (Keyword::Raise, "raise"),
@@ -155,8 +158,9 @@ const KEYWORDS: [(Keyword, &str); 29] = [
     (Keyword::PgCatalog, "pg_catalog"),
 ];
 
-/// Built-ins whose arguments matter, but for the lock functions.
-const CALLS: [(Builtin, &str); 6] = [
+/// Built-ins that the analyzer looks at itself, but for the lock functions.
+const CALLS: [(Builtin, &str); 7] = [
+    (Builtin::Channels, "pg_notify pg_listening_channels"),
     (Builtin::SetConfig, "set_config"),
     (Builtin::CurrentSetting, "current_setting"),
     (Builtin::Signal { terminates: false }, "pg_cancel_backend"),

@@ -83,6 +83,20 @@ pub fn parameter(body: &[u8]) -> Option<(&[u8], &[u8])> {
     cursor.cstr().zip(cursor.cstr())
 }
 
+#[derive(Debug, Clone, Copy)]
+pub struct Notification<'a> {
+    pub pid: u32,
+    pub channel: &'a [u8],
+    pub payload: &'a [u8],
+}
+
+impl Notification<'_> {
+    pub fn read(body: &[u8]) -> Option<Notification<'_>> {
+        let mut cursor = Cursor(body);
+        Some(Notification { pid: cursor.u32()?, channel: cursor.cstr()?, payload: cursor.cstr()? })
+    }
+}
+
 pub fn put_parameter(out: &mut BytesMut, name: &[u8], value: &[u8]) {
     put_frame(out, PARAMETER_STATUS, &[name, b"\0", value, b"\0"]);
 }

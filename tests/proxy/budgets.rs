@@ -158,9 +158,9 @@ fn lock_taken_past_the_pin_budget_is_honoured_and_charged_to_the_pool() {
 fn other_state_fills_only_half_of_the_pin_budget() {
     needs_proxy!();
     let rig = setup().pool_size(3).set("max_pinned_connections", 4).start();
-    let _listeners = clients_that_ran(&rig, 4, |_| "listen jobs".into());
+    let _others = clients_that_ran(&rig, 4, |_| "create temp table scratch ()".into());
     let _holders = holders(&rig, 2);
-    // Two listeners are charged to the pool, which leaves it one backend.
+    // Two of the others are charged to the pool, which leaves it one backend.
     let (mut client, _blocker) = (rig.client(), rig.stranger());
     client.start("select 1");
     wait_for_queue(&rig, 1);

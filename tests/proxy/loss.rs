@@ -16,7 +16,7 @@ fn hears_of_its_backends_death(state: &str) {
 cases!(hears_of_its_backends_death {
     idle_holder_gets_a_fatal: "select pg_advisory_lock(7)";
     holder_in_a_transaction_gets_a_fatal: "begin; select pg_advisory_lock(7)";
-    listener_gets_a_fatal: "listen jobs";
+    owner_of_a_temporary_table_gets_a_fatal: "create temp table t ()";
 });
 
 #[test]

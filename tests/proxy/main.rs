@@ -37,6 +37,7 @@ mod http;
 mod late_doubts;
 mod leaving;
 mod limits;
+mod listening;
 mod lock_cost;
 mod lock_counting;
 mod lock_spellings;

@@ -3,7 +3,6 @@
 use crate::setup;
 
 const ROUTINES: &str = "
-    create function subscribe() returns void language plpgsql as 'begin listen jobs; end';
     create function stage() returns void language plpgsql as 'begin create temp table t (); end';
     create function run(q text) returns void language plpgsql as 'begin execute q; end'";
 
@@ -17,10 +16,6 @@ fn pins_until(create: &str, remove: &str) {
 }
 
 cases!(pins_until {
-    listen_pins: "listen a; listen b; unlisten a", "unlisten b";
-    listen_outlives_a_rolled_back_unlisten: "listen a; commit; begin; unlisten *; rollback", "unlisten *";
-    listen_in_a_routine_pins: "select subscribe()", "discard all";
-    listen_in_dynamic_sql_pins: "select run('lis' || 'ten a')", "select run('unlis' || 'ten a')";
     temporary_table_pins: "create local temporary table t (id serial primary key)", "drop table t";
     table_in_pg_temp_pins: "create table pg_temp.t ()", "discard temp";
     table_made_temporary_by_the_search_path_pins: "set search_path = pg_temp; create table t (); reset all", "drop table t";
@@ -34,8 +29,8 @@ cases!(pins_until {
     held_cursor_in_dynamic_sql_pins: "select run('decl' || 'are c cursor with hold for select')", "close all";
     sql_prepare_pins: "prepare p as select 1", "deallocate prepare p";
     sql_prepare_outlives_rollback: "begin; prepare p as select 1; rollback", "deallocate all";
-    lock_outlives_the_other_reason: "listen a; select pg_advisory_lock(7); unlisten a", "select pg_advisory_unlock(7)";
-    other_reason_outlives_the_lock: "listen a; select pg_advisory_lock(7); select pg_advisory_unlock_all()", "unlisten a";
+    lock_outlives_the_other_reason: "prepare p as select; select pg_advisory_lock(7); deallocate p", "select pg_advisory_unlock(7)";
+    other_reason_outlives_the_lock: "prepare p as select; select pg_advisory_lock(7); select pg_advisory_unlock_all()", "deallocate p";
 });
 
 fn pins_nothing(sql: &str) {
@@ -61,18 +56,6 @@ fn drivers_reset_keeps_the_pin_for_what_it_does_not_reset() {
     client.run("create temp table t as select 1; select pg_advisory_lock(7)");
     client.run("SELECT pg_advisory_unlock_all();\nCLOSE ALL;\nUNLISTEN *;\nRESET ALL;");
     rig.assert_private(&mut client, "select to_regclass('t') is null", "f", "t");
-}
-
-#[test]
-fn notification_reaches_an_idle_listener_and_nobody_else() {
-    let rig = setup().start();
-    let (mut listener, mut sender) = (rig.client(), rig.client());
-    listener.run("listen jobs");
-    sender.run("notify jobs, 'ready'");
-    assert_eq!(listener.read_until(b"A").kinds(), "");
-    assert_eq!(listener.notifications, [("jobs".into(), "ready".into())]);
-    sender.run("select 1");
-    assert_eq!(sender.notifications, []);
 }
 
 #[test]

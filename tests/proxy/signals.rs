@@ -75,13 +75,3 @@ fn own_pid_cancels_the_call_itself_and_an_unknown_one_nothing() {
     client.query(format!("select pg_cancel_backend({})", pid_of(&client))).fails("57014");
     assert_eq!(client.value("select pg_cancel_backend(2147483647)"), "f");
 }
-
-#[test]
-fn own_notification_carries_the_given_pid() {
-    let rig = setup().start();
-    let mut client = rig.client();
-    client.run("listen jobs");
-    let reply = client.run("notify jobs");
-    let senders: Vec<_> = reply.of_kind(b"A").map(|message| message.body[..4].to_vec()).collect();
-    assert_eq!(senders, [pid_of(&client).to_be_bytes()]);
-}

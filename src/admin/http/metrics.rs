@@ -4,7 +4,7 @@
 use super::exposition::Exposition;
 use super::history::{self, Usage};
 use super::{health, shown};
-use crate::admin::views::{self, PinRow};
+use crate::admin::views::{self, Listeners, PinRow};
 use crate::pool::{Database, EventKind, HOLD_BUCKETS, PinUsage};
 use crate::proxy::Proxy;
 use crate::session::Pins;
@@ -12,7 +12,7 @@ use crate::stats::Count;
 use std::collections::HashSet;
 
 /// Those named `_seconds_total` are counted in microseconds.
-const COUNTERS: [(Count, &str, &str); 19] = [
+const COUNTERS: [(Count, &str, &str); 23] = [
     (Count::Logins, "logins_total", "Clients that logged in."),
     (Count::Transactions, "transactions_total", "Transactions that clients ran."),
     (Count::Queries, "queries_total", "Queries that clients ran."),
@@ -36,6 +36,10 @@ const COUNTERS: [(Count, &str, &str); 19] = [
     (Count::SettingReplays, "setting_replays_total", "Times that a client's settings were applied to a backend."),
     (Count::StatementReplays, "statement_replays_total", "Statements prepared again on another backend."),
     (Count::Connects, "connects_total", "Backends opened."),
+    (Count::NotificationsHeard, "notifications_heard_total", "Notifications that shared listeners heard."),
+    (Count::NotificationsPassed, "notifications_passed_total", "Copies of those that were queued for clients."),
+    (Count::SubscriptionMoves, "subscription_moves_total", "Moves of a subscription from or to a client's backend."),
+    (Count::SubscriptionsLost, "subscriptions_lost_total", "Listeners ended with a shared listener or for a backlog."),
 ];
 
 pub fn render(proxy: &Proxy) -> prometheus::Result<String> {
@@ -45,8 +49,10 @@ pub fn render(proxy: &Proxy) -> prometheus::Result<String> {
     for usage in &pools {
         add_pool(&mut out, usage);
     }
+    let listeners = Listeners::by_database(pooler);
     for database in pooler.databases().iter().filter(|database| shown::database(database, &setup)) {
         add_pins(&mut out, database, &pins);
+        add_listeners(&mut out, database, listeners.get(&database.name).unwrap_or(&Listeners::default()));
         add_traffic(&mut out, database);
     }
     let with_pools: HashSet<&str> = pools.iter().map(|usage| usage.row.database.as_str()).collect();
@@ -83,8 +89,9 @@ fn add_pool(out: &mut Exposition, Usage { row, outage, is_paused, .. }: &Usage) 
         out.gauge("pool_clients", "Clients of a pool.", &[database, user, ("state", state)], count as f64);
     }
     for (state, count) in [
-        ("active", backends.active.saturating_sub(backends.pinned)),
+        ("active", backends.active.saturating_sub(backends.pinned + backends.listening)),
         ("pinned", backends.pinned),
+        ("listening", backends.listening),
         ("idle", backends.idle),
         ("upkeep", backends.upkeep + backends.being_canceled),
         ("opening", backends.opening),
@@ -118,6 +125,14 @@ fn add_pins(out: &mut Exposition, database: &Database, pins: &[PinRow]) {
     let (counts, sum) = database.hold_times.read();
     let help = "Time from a client's first session lock until it held none.";
     out.histogram("lock_hold_seconds", help, &labels, &HOLD_BUCKETS, &counts, sum.as_secs_f64());
+}
+
+fn add_listeners(out: &mut Exposition, database: &Database, listeners: &Listeners) {
+    let labels = [("database", database.name.as_str())];
+    out.gauge("listeners", "Clients that listen on a channel.", &labels, listeners.count as f64);
+    out.gauge("channels", "The channels that they listen on.", &labels, listeners.channels.len() as f64);
+    let help = "The most notifications that wait for one client.";
+    out.gauge("largest_listen_backlog_bytes", help, &labels, listeners.backlog as f64);
 }
 
 fn add_traffic(out: &mut Exposition, database: &Database) {

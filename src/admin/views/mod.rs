@@ -1,6 +1,7 @@
 //! The proxy's state as plain rows, for the console, the metrics and the web page alike.
 
 mod averages;
+mod channels;
 mod detection;
 mod locks;
 mod pins;
@@ -9,6 +10,7 @@ mod pools;
 use std::sync::Arc;
 
 pub use averages::{Period, last_period, take_averages};
+pub use channels::{ChannelRow, Listeners, channels};
 pub use detection::{DetectionRow, detection};
 pub use locks::{LockRow, Locks, Unseen, locks};
 pub use pins::{PinRow, pins};

@@ -37,6 +37,7 @@ pub struct BackendCounts {
     pub active: usize,
     /// These are among the active ones.
     pub pinned: usize,
+    pub listening: usize,
     pub idle: usize,
     pub upkeep: usize,
     pub opening: usize,
@@ -90,6 +91,10 @@ fn count_backends(pool: &Pool) -> BackendCounts {
             _ if cancels > 0 => counts.being_canceled += 1,
             BackendState::Idle => counts.idle += 1,
             BackendState::Upkeep => counts.upkeep += 1,
+            BackendState::Listening => {
+                counts.active += 1;
+                counts.listening += 1;
+            }
             BackendState::Closing => {}
         }
     }

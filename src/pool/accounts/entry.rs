@@ -29,8 +29,15 @@ pub enum Charge {
     Pool,
     /// `max_pinned_connections`: it is pinned, or a spare.
     Budget,
-    /// The one connection per database that the proxy may open for itself.
-    Own,
+    Own(OwnUse),
+}
+
+/// Why the proxy has a connection for itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OwnUse {
+    /// There is at most one of these for each database.
+    Query,
+    Listening,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -62,7 +69,9 @@ pub enum Count {
     /// Pooled, and kept from ordinary transactions by a pin or by the wait for one.
     Stuck,
     Outside,
+    /// For a query of the proxy's.
     Own,
+    Listening,
     Pinned,
     Permits,
     StatePermits,
@@ -84,13 +93,14 @@ impl Entry {
         let mut tally = Tally::default();
         for (count, applies) in [
             (Count::Connections, is_connection),
-            (Count::Dialing, self.stage == Stage::Dialing || is_charged(Charge::Own)),
+            (Count::Dialing, self.stage == Stage::Dialing || is_charged(Charge::Own(OwnUse::Query))),
             (Count::Opening, matches!(self.stage, Stage::Dialing | Stage::Starting)),
             (Count::Closing, self.stage == Stage::Closing),
             (Count::Pooled, is_charged(Charge::Pool)),
             (Count::Stuck, self.stage == Stage::Stalled || is_pinned && self.charge == Charge::Pool),
             (Count::Outside, is_charged(Charge::Budget)),
-            (Count::Own, is_charged(Charge::Own)),
+            (Count::Own, is_charged(Charge::Own(OwnUse::Query))),
+            (Count::Listening, is_charged(Charge::Own(OwnUse::Listening))),
             (Count::Pinned, is_pinned),
             (Count::Permits, self.pin.is_some()),
             (Count::StatePermits, is_state),

@@ -223,13 +223,15 @@ impl Ledger {
     /// How many connections under a cap may pin, leaving a quarter of each pool in use.
     pub fn pin_room(&self, cap: &CapId) -> usize {
         let cap = &self.caps[cap.index()];
-        let (usable, quarters) = (self.usable(cap), cap.pools.keys().map(|&pool| quarter(self.pools[pool].size)));
+        let usable = self.usable(cap).saturating_sub(cap.tally[Count::Listening]);
+        let quarters = cap.pools.keys().map(|&pool| quarter(self.pools[pool].size));
         usable.saturating_sub(quarters.sum::<usize>().clamp(1, quarter(usable))).max(1)
     }
 
     /// Whether pins, and transactions that wait for a permit, are in the part of a cap that is kept for others.
     pub fn is_cap_overrun(&self, cap: &CapId) -> bool {
-        let kept = self.usable(&self.caps[cap.index()]).saturating_sub(self.pin_room(cap));
+        let taken = self.pin_room(cap) + self.cap_tally(cap)[Count::Listening];
+        let kept = self.usable(&self.caps[cap.index()]).saturating_sub(taken);
         self.cap_tally(cap).unstuck() < kept.max(1)
     }
 

@@ -15,7 +15,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use entry::{Count, Tally};
+pub use entry::{Count, OwnUse, Tally};
 pub use lanes::{Lanes, Need, Ticket};
 pub use ledger::{CapId, Caps, EntryId, Limit, PoolId, Shortage};
 
@@ -400,8 +400,14 @@ impl<B: Backend> Accounts<B> {
     }
 
     /// Asks to open a connection for the proxy itself, beyond `pool_size`. `recipient` is called when it may.
-    pub fn await_own(&mut self, pool: PoolId, recipient: Arc<dyn Recipient<B>>, now: Moment) -> EntryId {
-        let entry = self.ledger.insert(pool, Stage::Queued, Charge::Own);
+    pub fn await_own(
+        &mut self,
+        pool: PoolId,
+        purpose: OwnUse,
+        recipient: Arc<dyn Recipient<B>>,
+        now: Moment,
+    ) -> EntryId {
+        let entry = self.ledger.insert(pool, Stage::Queued, Charge::Own(purpose));
         self.own_line.push((entry, recipient));
         self.settle(pool, now);
         entry
@@ -493,9 +499,8 @@ pub struct PinWait {
 
 /// Pins.
 impl<B: Backend> Accounts<B> {
-    /// A database that waits for its holders takes no new ones.
     fn is_held_back(&self, pool: PoolId, kind: PinKind) -> bool {
-        kind == PinKind::LockCall && self.pools[&pool].rules.admission != Admission::Open
+        self.pools[&pool].rules.admission.holds_back(kind)
     }
 
     fn take_permit_back(&mut self, backend: EntryId) {
@@ -504,6 +509,13 @@ impl<B: Backend> Accounts<B> {
     }
 
     fn call_pin_waiters(&mut self, now: Moment) {
+        while let Some(entry) = self.pin_line.first(|Class { pool, kind, .. }| {
+            self.pools[&pool].rules.admission == Admission::Closing && self.is_held_back(pool, kind)
+        }) {
+            if let Some(recipient) = self.pin_line.leave(entry) {
+                recipient.deliver(Err(Admission::end_of_locking()));
+            }
+        }
         while let Some(entry) = self.pin_line.first(|Class { pool, kind, is_stalled }| {
             // It gets its refusal in the queue.
             let is_refused = !is_stalled && self.pools[&pool].rules.admission.refusal().is_some();
@@ -747,7 +759,7 @@ impl<B: Backend> Accounts<B> {
         let (account, tally) = (&self.pools[&pool], self.ledger.pool_tally(pool));
         let Some(error) = account.dialing.verdict(has_just_failed, now) else { return };
         // On a full server, even a pinned backend is worth waiting for.
-        let unusable = tally[Count::Opening] + tally[Count::Closing] + tally[Count::Own];
+        let unusable = tally[Count::Opening] + tally[Count::Closing] + tally[Count::Own] + tally[Count::Listening];
         let is_hopeless = match error.is_server_full() {
             true => tally[Count::Connections] <= unusable,
             false => account.is_retired || tally[Count::Connections] <= unusable + tally[Count::Pinned],

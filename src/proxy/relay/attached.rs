@@ -8,12 +8,14 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::aftermath::Aftermath;
-use super::checkout::{Checkout, LockCall, give_up, query_timeout};
+use super::checkout::{Checkout, LockCall, query_timeout};
 use super::ending::Ending;
 use super::frontend::{Frontend, Gone};
 use super::idle::{Idle, idle_timeout};
 use super::incidents::Incidents;
 use super::lingering::Lingering;
+use super::listening::Sharing;
+use super::long_wait::give_up;
 use super::{READ_LEN, State, Step};
 use crate::clock::Moment;
 use crate::net::{Input, Splicer};
@@ -92,6 +94,9 @@ impl Attached {
         front.habit.note_request(front.client().requested.get().since(front.idle_since()));
         lease.info.set_client(front.client().id, now);
         front.client().set_backend(lease.info.id);
+        if let Some(listening) = front.listening() {
+            listening.note_backend(&lease);
+        }
         let gate = if pin.is_none() && front.shares_backends() { PinGate::Closed } else { PinGate::Open };
         let check = lease.check_query(&front.plan().config, now).map(Box::from);
         let (session, cx) = front.session(None, now);
@@ -131,6 +136,10 @@ impl Attached {
 
     pub fn is_running(&self) -> bool {
         self.link().serves_request()
+    }
+
+    pub fn is_between_transactions(&self) -> bool {
+        self.link().is_between_transactions()
     }
 
     pub fn is_stalled(&self) -> bool {
@@ -178,6 +187,7 @@ impl Attached {
     pub fn send(&mut self, front: &mut Frontend, input: &[u8], step: &mut Step<'_, '_>) -> Result<usize, Report> {
         if self.lingering.is_some()
             && self.link().is_between_transactions()
+            && !self.link().expects_request()
             && !self.may_stay(front, input, step.now)
             && let Some(lingering) = &mut self.lingering
         {
@@ -224,7 +234,7 @@ impl Attached {
         let had_backlog = backend.connection.backlog().is_some();
         if backend.connection.poll_flush(step.cx).is_ready() && had_backlog {
             return Pumped::Passed;
-        } else if front.backlog().is_some() {
+        } else if front.backlog().is_some() || front.awaits_shared_listener() {
             return Pumped::Nothing;
         }
         let unread = backend.link.unread_reply();
@@ -290,6 +300,12 @@ impl Attached {
         }
         let is_settled = is_over && self.lease.is_quiet();
         if is_settled {
+            if self.link().pins() == Pins::LISTEN
+                && !self.link().has_doubt()
+                && front.offer_subscription(&self.lease) == Sharing::Now
+            {
+                self.lease.backend.link.set_subscription_pinned(false);
+            }
             let is_check_due = self.lease.is_check_due(now);
             let Lease { backend, server_database, info, .. } = &mut *self.lease;
             let (session, cx) = front.session(Some(server_database), now);
@@ -325,6 +341,7 @@ impl Attached {
             }
             Event::AltersDefaults => self.aftermath.get_or_insert_with(|| Aftermath::new(lease)).alter_defaults(),
             Event::Signal(signal) => front.deliver(signal),
+            Event::Flush if let Some(listening) = front.listening() => listening.flush(),
             event => Incidents::of(front, lease).report(event),
         }
     }
@@ -350,6 +367,7 @@ impl Attached {
         let link = self.link();
         link.doubts(Doubt::Definitions)
             && !link.doubts(Doubt::State)
+            && !link.doubts(Doubt::Subscription)
             && !link.may_hold_locks()
             && link.pins().is_empty()
             && (link.is_between_transactions() || self.is_settling())
@@ -525,8 +543,8 @@ impl Attached {
             {
                 (Moment::NEVER, Timer::Query)
             }
-            _ if link.is_between_transactions() => (idle_since.timeout(limits.client_idle_timeout), Timer::ClientIdle),
-            _ => (idle_since.timeout(limits.idle_transaction_timeout), Timer::IdleTransaction),
+            _ if link.is_between_transactions() => (front.idle_deadline(limits.client_idle_timeout), Timer::ClientIdle),
+            _ => (front.idle_deadline(limits.idle_transaction_timeout), Timer::IdleTransaction),
         };
         let is_set_aside = self.lease.info.activity.is_set_aside.load(Ordering::Relaxed);
         // Its client may be at work on a second connection.

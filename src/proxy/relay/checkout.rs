@@ -7,16 +7,19 @@ use std::time::Duration;
 use super::attached::Attached;
 use super::ending::Ending;
 use super::frontend::Frontend;
-use super::{State, Step};
+use super::{State, Step, long_wait};
 use crate::clock::Moment;
 use crate::pool::accounts::{Need, PinWait, Ticket};
-use crate::pool::{Admission, Clean, ClientState, Permit, Turn};
+use crate::pool::{Clean, ClientState, Permit, Turn};
 use crate::session::{Demand, PinKind, Profile, StartupProfile};
 use crate::stats::Count;
 use crate::wire::{Report, sqlstate};
 
 /// Those parked behind a call wait this long for it to reach the server, and then try for themselves.
 const LEAD: Duration = Duration::from_millis(100);
+
+/// A wait this long is logged.
+const LONG: Duration = Duration::from_secs(3);
 
 /// A statement that does nothing but wait for a lock.
 pub struct LockCall {
@@ -63,6 +66,7 @@ pub enum Timer {
     Query,
     Wait,
     Notice,
+    Log,
     Lead,
 }
 
@@ -78,19 +82,7 @@ pub struct Checkout {
     wants_last_backend: bool,
     wants_fresh_backend: bool,
     has_had_notice: bool,
-}
-
-/// Says why a wait has lasted past `query_wait_timeout`.
-pub fn give_up(front: &Frontend, pin: Option<PinKind>) -> Report {
-    let pool = front.pool();
-    let is_held_back = pool.database.admission() > Admission::Draining
-        || pool.database.admission() == Admission::Draining && pin == Some(PinKind::LockCall);
-    let cause = match pool.outage() {
-        _ if is_held_back => "the database is paused".into(),
-        Some(outage) if pin.is_none() => format!("no backend came free, and no other can be opened: {outage}"),
-        _ => pool.shortage(pin).to_string(),
-    };
-    Report::error(sqlstate::TOO_MANY_CONNECTIONS, format!("query_wait_timeout: {cause}"))
+    is_logged: bool,
 }
 
 pub fn query_timeout() -> Ending {
@@ -125,11 +117,16 @@ impl Checkout {
             wants_last_backend: false,
             wants_fresh_backend,
             has_had_notice: false,
+            is_logged: false,
         }
     }
 
     pub fn is_for_lock(&self) -> bool {
         self.call.is_some() || self.pin == Some(PinKind::LockCall)
+    }
+
+    fn awaited_pin(&self) -> Option<PinKind> {
+        self.pin.filter(|_| matches!(self.stage, Stage::AwaitingPin))
     }
 
     pub fn take_backend(mut self, front: &mut Frontend, clean: Clean, now: Moment) -> State {
@@ -224,6 +221,7 @@ impl Checkout {
         call.min((requested.timeout(limits.query_wait_timeout), Timer::Wait))
             .min((requested.timeout(limits.query_timeout), Timer::Query))
             .min((requested.timeout(notice), Timer::Notice))
+            .min((if self.is_logged { Moment::NEVER } else { requested + LONG }, Timer::Log))
             .min((self.leads_until, Timer::Lead))
     }
 
@@ -234,8 +232,10 @@ impl Checkout {
                 (due, _) if due > step.now => return Ok(None),
                 (_, Timer::Call) => return Ok(self.call.as_mut().and_then(|call| call.time_out(Moment::NEVER))),
                 (_, Timer::Query) => return Err(query_timeout()),
-                (_, Timer::Wait) => {
-                    return Ok(Some(give_up(front, self.pin.filter(|_| matches!(self.stage, Stage::AwaitingPin)))));
+                (_, Timer::Wait) => return Ok(Some(long_wait::give_up(front, self.awaited_pin()))),
+                (_, Timer::Log) => {
+                    self.is_logged = true;
+                    long_wait::log(front, self.awaited_pin(), step.now);
                 }
                 (_, Timer::Notice) => {
                     self.has_had_notice = true;

@@ -10,10 +10,11 @@ use tokio::sync::oneshot;
 use super::Step;
 use super::ending::Ending;
 use super::lingering::Habit;
+use super::listening::{Listening, Sharing};
 use crate::clock::Moment;
 use crate::config::{Limits, PoolMode, Settings};
 use crate::net::{Connection, Input};
-use crate::pool::{Admission, Clean, Client, Greeting, Order, Plan, Pool, Registered, ServerDatabase, Wish};
+use crate::pool::{Admission, Clean, Client, Greeting, Lease, Order, Plan, Pool, Registered, ServerDatabase, Wish};
 use crate::session::{self, Demand, Examined, Note, Profile, Session, Signal};
 use crate::threads::Threads;
 use crate::wire::{Report, request, sqlstate};
@@ -22,6 +23,8 @@ use crate::wire::{Report, request, sqlstate};
 const READ_AHEAD: usize = 64 << 10;
 /// How often what has no event of its own is looked at: a stalled peer, or a departed client's statement.
 const REVIEW: Duration = Duration::from_millis(250);
+/// So much of a backlog of notifications is written at a time.
+const NOTIFICATIONS_LEN: usize = 64 << 10;
 const TERMINATE: &[u8] = b"X\0\0\0\x04";
 
 /// The client has left. Its last statements may still have to run.
@@ -37,6 +40,7 @@ struct Rare {
     /// Each is dropped once the server has the cancel, or there is nothing to cancel.
     cancels: Vec<oneshot::Sender<()>>,
     gone: Option<Gone>,
+    listening: Option<Listening>,
 }
 
 pub struct Frontend {
@@ -149,6 +153,7 @@ impl Frontend {
 
     /// Shows the console what has changed.
     pub fn publish(&mut self) {
+        self.update_listening();
         if std::mem::replace(&mut self.published, self.session.parameters().identity()) != self.published {
             self.client.set_parameters(self.session.parameters().clone());
         }
@@ -325,6 +330,65 @@ impl Frontend {
             self.note_gone(false, now);
         }
         true
+    }
+
+    /// How long it may be idle, by this setting. No such timer ends a listener.
+    pub fn idle_deadline(&self, timeout: Duration) -> Moment {
+        if self.listens() { Moment::NEVER } else { self.idle_since.timeout(timeout) }
+    }
+
+    #[inline]
+    pub fn listens(&self) -> bool {
+        self.session.subscription().is_some()
+    }
+
+    #[inline]
+    pub fn listening(&self) -> Option<&Listening> {
+        self.rare.as_ref()?.listening.as_ref()
+    }
+
+    /// Follows the session, whose subscription comes and goes with its channels.
+    #[inline]
+    fn update_listening(&mut self) {
+        let subscription = self.session.subscription();
+        if subscription.map(Arc::as_ptr) != self.listening().map(|listening| Arc::as_ptr(listening.subscription())) {
+            self.client.set_subscription(subscription.cloned());
+            self.rare.get_or_insert_default().listening = subscription.map(Listening::new);
+        }
+    }
+
+    pub fn offer_subscription(&mut self, lease: &Lease) -> Sharing {
+        self.update_listening();
+        let encoding = self.session.parameters().get(b"client_encoding").unwrap_or_default();
+        let listening = self.rare.as_mut().and_then(|rare| rare.listening.as_mut());
+        listening.map_or(Sharing::NotSoon, |listening| listening.offer(lease, encoding, &self.client))
+    }
+
+    #[inline]
+    pub fn awaits_shared_listener(&self) -> bool {
+        self.session.subscription().is_some_and(|subscription| subscription.awaits_listener())
+    }
+
+    /// For a client that listens. Says whether any were written.
+    pub fn pass_notifications(
+        &mut self,
+        is_between_transactions: bool,
+        step: &mut Step<'_, '_>,
+    ) -> Result<bool, Ending> {
+        // Its FATAL too must wait until it reads.
+        if self.backlog().is_some() {
+            return Ok(false);
+        }
+        // Taken first, since the last notifications are queued before it.
+        let ending = self.session.subscription().and_then(|subscription| subscription.ending());
+        if is_between_transactions {
+            self.session.take_notifications(&mut step.actions.to_client, NOTIFICATIONS_LEN);
+        }
+        if step.actions.to_client.is_empty() {
+            return ending.map_or(Ok(false), |report| Err(report.into()));
+        }
+        self.reply(step, &[]);
+        Ok(true)
     }
 
     pub fn into_parts(mut self) -> (Connection, Registered) {

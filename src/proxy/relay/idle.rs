@@ -42,7 +42,7 @@ impl Idle {
     }
 
     pub fn deadline(&self, front: &Frontend) -> Moment {
-        self.kept.as_ref().map_or(front.idle_since().timeout(front.limits().client_idle_timeout), |(_, until)| *until)
+        self.kept.as_ref().map_or(front.idle_deadline(front.limits().client_idle_timeout), |(_, until)| *until)
     }
 
     pub fn expire(&mut self, front: &Frontend, now: Moment) -> Result<(), Ending> {

@@ -24,7 +24,12 @@ impl<'a> Incidents<'a> {
     pub fn report(&self, event: Event) {
         let client = self.front.client();
         match event {
-            Event::CallEnded | Event::Answered(_) | Event::Vacates(_) | Event::AltersDefaults | Event::Signal(_) => {}
+            Event::CallEnded
+            | Event::Flush
+            | Event::Answered(_)
+            | Event::Vacates(_)
+            | Event::AltersDefaults
+            | Event::Signal(_) => {}
             Event::ProbeFailed(error) => {
                 tracing::warn!("{client} stays pinned, because its backend could not be probed: {error}")
             }

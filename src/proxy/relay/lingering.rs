@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::Step;
 use super::frontend::Frontend;
+use super::listening::Sharing;
 use crate::clock::Moment;
 use crate::pool::{LONGEST_DOUBT, Lead, Lease, Pace, Round, SharedCheck};
 use crate::session::{self, Doubt, HeldLock, Pins};
@@ -26,6 +27,9 @@ const DEAR: Duration = Duration::from_millis(2);
 /// So it does for a client that has lately needed this many probes, with no pause longer than `STEADY`.
 const HABIT: u8 = 4;
 const STEADY: Duration = Duration::from_millis(100);
+
+/// A listener waits this long for the shared one, and is then pinned until that is ready.
+const SHARING_PATIENCE: Duration = Duration::from_millis(500);
 
 /// What a client's last requests say about its next.
 #[derive(Debug, Clone, Copy, Default)]
@@ -67,13 +71,15 @@ pub struct Lingering {
     /// Whether the backend counts against the pinned budget, once that has been asked.
     is_carried: Option<bool>,
     next_look: Moment,
+    /// When it first found the shared listener not ready.
+    offered: Moment,
 }
 
 fn check_of(doubt: Doubt, lease: &Lease) -> Option<&Arc<SharedCheck>> {
     match doubt {
         Doubt::Definitions => Some(lease.definitions_check()),
         Doubt::Locks => Some(lease.locks_check()),
-        Doubt::State => None,
+        Doubt::State | Doubt::Subscription => None,
     }
 }
 
@@ -88,7 +94,15 @@ fn is_reading_dear(lease: &Lease) -> bool {
 impl Lingering {
     pub fn new(now: Moment) -> Box<Lingering> {
         let (rounds, asking, is_carried) = Default::default();
-        Box::new(Lingering { since: now, rounds, asking, is_settling: false, is_carried, next_look: now })
+        Box::new(Lingering {
+            since: now,
+            rounds,
+            asking,
+            is_settling: false,
+            is_carried,
+            next_look: now,
+            offered: Moment::NEVER,
+        })
     }
 
     pub fn is_settling(&self) -> bool {
@@ -139,10 +153,25 @@ impl Lingering {
             }
         }
         self.is_settling = self.is_settling || lease.backend.link.is_doubt_urgent() || self.is_due(front, lease, now);
-        if self.is_settling {
+        if self.is_settling && doubt == Doubt::Subscription {
+            return self.share(front, lease, step);
+        } else if self.is_settling {
             self.ask(doubt, front, lease, step);
         }
         true
+    }
+
+    /// Says whether the subscription is still in doubt, and not pinned.
+    fn share(&mut self, front: &mut Frontend, lease: &mut Lease, step: &mut Step<'_, '_>) -> bool {
+        let sharing = front.offer_subscription(lease);
+        if sharing == Sharing::Now && self.ask(Doubt::Subscription, front, lease, step) {
+            return true;
+        }
+        self.offered = self.offered.min(step.now);
+        self.next_look = self.offered + SHARING_PATIENCE;
+        let is_pinned = sharing == Sharing::NotSoon || step.now >= self.next_look;
+        lease.backend.link.set_subscription_pinned(is_pinned);
+        !is_pinned
     }
 
     fn round(&mut self, doubt: Doubt) -> Option<&mut Option<Arc<Round>>> {
@@ -194,10 +223,14 @@ impl Lingering {
         is_dear && *self.is_carried.get_or_insert_with(|| lease.set_aside(now))
     }
 
-    fn ask(&mut self, doubt: Doubt, front: &mut Frontend, lease: &mut Lease, step: &mut Step<'_, '_>) {
+    /// Says whether a query is on its way.
+    fn ask(&mut self, doubt: Doubt, front: &mut Frontend, lease: &mut Lease, step: &mut Step<'_, '_>) -> bool {
         let round = self.round(doubt).and_then(|round| round.as_ref());
         let (asking, pids) = match check_of(doubt, lease).zip(round).map(|(check, round)| check.lead(round)) {
-            Some(Err(again)) => return self.next_look = again,
+            Some(Err(again)) => {
+                self.next_look = again;
+                return false;
+            }
             Some(Ok(lead)) => {
                 let pids = lead.pids();
                 (Asking::ForAll(lead), pids)
@@ -206,6 +239,6 @@ impl Lingering {
         };
         (self.asking, self.next_look) = (Some(asking), Moment::NEVER);
         let (session, cx) = front.session(Some(&lease.server_database), step.now);
-        session::ask(doubt, pids, session, &mut lease.backend.link, &cx, step.actions);
+        session::ask(doubt, pids, session, &mut lease.backend.link, &cx, step.actions)
     }
 }

@@ -11,6 +11,8 @@ mod frontend;
 mod idle;
 mod incidents;
 mod lingering;
+mod listening;
+mod long_wait;
 mod task;
 
 use std::task::Context;
@@ -77,7 +79,8 @@ impl Relay {
                 orders.into_iter().try_for_each(|order| self.obey(order, step))?;
             }
             let has_moved = self.pump_client(step, &mut scratch.input)?
-                | self.pump_backend(step, &mut scratch.input, &mut scratch.splicer)?;
+                | self.pump_backend(step, &mut scratch.input, &mut scratch.splicer)?
+                | (self.front.listens() && self.pump_notifications(step)?);
             if self.front.has_cancels() {
                 self.cancel(step)?;
             }
@@ -156,6 +159,17 @@ impl Relay {
             self.state = attached.replace_backend(&mut self.front, &report, wants_fresh, step.now);
         }
         Ok(true)
+    }
+
+    /// Says whether anything happened.
+    #[inline(never)]
+    fn pump_notifications(&mut self, step: &mut Step<'_, '_>) -> Result<bool, Ending> {
+        // A whole backlog may have gone through this thread's buffer.
+        if step.actions.to_client.capacity() > 4 * READ_LEN {
+            step.actions.to_client = Default::default();
+        }
+        let is_in_transaction = matches!(&self.state, State::Attached(attached) if !attached.is_between_transactions());
+        self.front.pass_notifications(!is_in_transaction, step)
     }
 
     /// After the state machine has run: gives a clean backend back, and writes what is due, ending with `run`.

@@ -113,6 +113,9 @@ impl Link {
             reply::NOTIFICATION => Ok(Reply::Unasked),
             reply::PARAMETER_STATUS => {
                 self.state.note_parameter(body);
+                if body.starts_with(b"client_encoding\0") {
+                    self.residue.doubt_subscription();
+                }
                 Ok(Reply::Parameter)
             }
             _ => self.flow.answer(tag, body),
@@ -173,13 +176,17 @@ impl Link {
             Doubt::Definitions => self.residue.unchecked().is_some(),
             Doubt::Locks => self.residue.doubts(Effects::LOCKS),
             Doubt::State => self.residue.doubts(Effects::SETTINGS | Effects::OBJECTS),
+            Doubt::Subscription => self.residue.has_subscription_to_share(),
         }
     }
 
     /// Whether anything may be in doubt, of whichever kind.
     #[inline]
     pub fn has_doubt(&self) -> bool {
-        self.doubts(Doubt::Definitions) || self.residue.doubts(Effects::all()) || self.residue.is_urgent()
+        self.doubts(Doubt::Definitions)
+            || self.doubts(Doubt::Subscription)
+            || self.residue.doubts(Effects::all())
+            || self.residue.is_urgent()
     }
 
     #[inline]
@@ -189,6 +196,11 @@ impl Link {
 
     pub fn may_come_clean(&self) -> bool {
         self.residue.may_come_clean()
+    }
+
+    /// For as long as the shared listener cannot take it.
+    pub fn set_subscription_pinned(&mut self, is_pinned: bool) {
+        self.residue.set_subscription_pinned(is_pinned);
     }
 
     /// By a check that began after its last transaction.

@@ -43,6 +43,8 @@ pub enum Purpose {
     /// It gives the fingerprint of the definitions, unless it fails.
     Check(Option<Box<[u8]>>),
     Replay(Option<Box<Report>>),
+    /// It moves the client's subscription, unless it fails.
+    Move(Option<Box<Report>>),
     /// It gives a row if the client may signal the other client that has this pid.
     Permission(u32),
     Discard(Leftover),

@@ -14,18 +14,15 @@ use crate::sql::{Action, Effects, Key, Mode};
 /// A cancel or a timeout of the client's can hit a probe, so one failure proves little.
 const PROBE_ATTEMPTS: u8 = 2;
 
-const PINNED_OBJECTS: [(Effects, Pins); 4] = [
-    (Effects::LISTEN, Pins::LISTEN),
-    (Effects::TEMP, Pins::TEMP),
-    (Effects::CURSOR, Pins::CURSOR),
-    (Effects::PREPARED, Pins::PREPARED),
-];
+const PINNED_OBJECTS: [(Effects, Pins); 3] =
+    [(Effects::TEMP, Pins::TEMP), (Effects::CURSOR, Pins::CURSOR), (Effects::PREPARED, Pins::PREPARED)];
 
 bitflags::bitflags! {
     /// Why a client keeps its backend between transactions.
     #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
     pub struct Pins: u8 {
         const LOCK = 1;
+        /// A subscription that the shared listener cannot take, or that stays with another pin.
         const LISTEN = 1 << 1;
         const TEMP = 1 << 2;
         const CURSOR = 1 << 3;
@@ -59,6 +56,8 @@ pub struct Residue {
     stale: Option<u64>,
     /// Some statement called a routine that its snapshot did not have.
     called_unknown: bool,
+    /// The backend is known to listen for its client.
+    is_subscribed: bool,
     is_urgent: bool,
     failed_probes: u8,
     /// Counts the statements that have put the locks in doubt since the backend last settled.
@@ -72,12 +71,17 @@ pub struct Residue {
 impl Residue {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.doubts.is_empty() && self.locks == LockState::Clean && self.pins.is_empty() && self.unchecked.is_none()
+        self.doubts.is_empty()
+            && self.locks == LockState::Clean
+            && self.pins.is_empty()
+            && self.unchecked.is_none()
+            && !self.is_subscribed
     }
 
     #[inline]
     pub fn pins(&self) -> Pins {
-        if self.locks.holds() { self.pins | Pins::LOCK } else { self.pins }
+        let pins = if self.locks.holds() { self.pins | Pins::LOCK } else { self.pins };
+        if self.is_subscribed && !pins.is_empty() { pins | Pins::LISTEN } else { pins }
     }
 
     #[inline]
@@ -152,6 +156,7 @@ impl Residue {
     pub fn note_discarded(&mut self) {
         self.release_all();
         self.pins &= Pins::PERMANENT;
+        self.is_subscribed = false;
         self.doubts = Effects::empty();
         self.settings = SettingsDoubt::default();
         (self.unchecked, self.stale, self.called_unknown) = (None, None, false);
@@ -196,6 +201,33 @@ impl Residue {
     pub fn note_new_code_read(&mut self) -> bool {
         self.stale = None;
         self.called_unknown
+    }
+}
+
+/// The subscription.
+impl Residue {
+    pub fn set_subscribed(&mut self, is_subscribed: bool) {
+        self.is_subscribed = is_subscribed;
+        if !is_subscribed {
+            self.pins -= Pins::LISTEN;
+        }
+    }
+
+    pub fn set_subscription_pinned(&mut self, is_pinned: bool) {
+        self.pins.set(Pins::LISTEN, is_pinned);
+    }
+
+    /// A client that is pinned anyway keeps it, and so depends on no other connection.
+    #[inline]
+    pub fn has_subscription_to_share(&self) -> bool {
+        self.is_subscribed && self.pins().is_empty()
+    }
+
+    /// Its channels must be listed again, if it has any.
+    pub fn doubt_subscription(&mut self) {
+        if self.is_subscribed {
+            self.doubt(Effects::LISTEN);
+        }
     }
 }
 
@@ -263,16 +295,14 @@ impl Residue {
             if self.pins.intersects(Pins::TEMP | Pins::PREPARED | Pins::CURSOR) {
                 self.doubt(Effects::OPAQUE);
             }
-            if self.pins.contains(Pins::LISTEN) {
-                self.doubt(Effects::LISTEN);
-            }
+            self.doubt_subscription();
         }
         self.doubts &= if shares_backends { Effects::PROBED | Effects::HIDDEN_SETTINGS } else { Effects::empty() };
         let locks = if self.locks.is_unknown() { Effects::LOCKS } else { Effects::empty() };
         let asked = self.doubts & Effects::PROBED | locks;
         if asked.is_empty() && self.unchecked.is_none() {
             self.note_verified();
-            self.is_urgent = false;
+            self.is_urgent &= self.has_subscription_to_share();
         }
         asked
     }

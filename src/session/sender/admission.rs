@@ -1,4 +1,4 @@
-//! What comes before a statement: a backend that suits it, a pin permit, and an end to what other clients left.
+//! What comes before a statement: a backend that suits it, a pin permit, its client's subscription, and an end to what other clients left.
 
 use super::Sender;
 use crate::session::client::Judged;
@@ -7,7 +7,7 @@ use crate::session::link::{Leftover, Purpose, lone_begin};
 use crate::session::message::{Message, runs_alone};
 use crate::session::prepared::Route;
 use crate::session::signal::{Delivery, Permission};
-use crate::session::{PinGate, PinKind, Pins, Signal, begin};
+use crate::session::{Event, PinGate, PinKind, Pins, Signal, begin, subscription};
 use crate::sql::{Effects, Verdict};
 use crate::wire::reply::Status;
 use crate::wire::request::{BIND, Bind, FUNCTION_CALL, PARSE, QUERY, SYNC};
@@ -22,11 +22,44 @@ impl Sender<'_> {
             return Some(Route::Held);
         }
         // A checkout has no text to ask for a permit by, so these pins are honoured afterwards.
-        let pin = PinKind::of(&judged.verdict).filter(|_| tag != FUNCTION_CALL && judged.verdict != Verdict::UNSEEN);
+        let pin =
+            PinKind::of(&judged.verdict, self.cx).filter(|_| tag != FUNCTION_CALL && judged.verdict != Verdict::UNSEEN);
         if let Some(route) = self.gate(pin, tag) {
             return Some(route);
         }
+        if self.is_subscription_shared() {
+            if !self.is_plain_read(tag, judged) {
+                return Some(self.recall_subscription());
+            }
+            self.events.push(Event::Flush);
+        }
         self.hide_leftovers(tag, judged)
+    }
+
+    #[inline]
+    pub(super) fn is_subscription_shared(&self) -> bool {
+        self.session.subscription().is_some_and(|subscription| subscription.is_shared())
+    }
+
+    /// Whether it runs the same without its client's subscription. That cannot be brought in mid-transaction.
+    pub(super) fn is_plain_read(&self, tag: u8, judged: &Judged) -> bool {
+        Effects::PLAIN_READ.contains(judged.verdict.effects)
+            && judged.verdict.details.is_none()
+            && self.cx.catalog.unsaid(judged.version).is_empty()
+            && self.is_alone(tag)
+    }
+
+    /// The message waits until the backend listens for its client.
+    #[cold]
+    pub(super) fn recall_subscription(&mut self) -> Route {
+        if let Some(subscription) = self.session.subscription().filter(|_| !self.server.link.is_busy()) {
+            // No statement has run in this segment.
+            if self.server.link.flow.is_unsynced() {
+                self.server.sync();
+            }
+            subscription::recall(subscription, &mut self.server, self.cx);
+        }
+        self.hold_here()
     }
 
     /// For a statement that goes now. Plans that are older than a client's first temporary object would not find it.
@@ -106,7 +139,7 @@ impl Sender<'_> {
             lone_begin(effects, text).is_none() || !link.transaction.is_settled()
         } else {
             !effects.contains(Effects::READS_SEQUENCE)
-                && (PinKind::of(&judged.verdict).is_some() || !self.is_alone(tag))
+                && (PinKind::of(&judged.verdict, self.cx).is_some() || !self.is_alone(tag))
         };
         let is_foreign =
             |name: &[u8]| link.state.defined().contains(name) && !self.session.profile.defined.contains(name);

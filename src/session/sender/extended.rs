@@ -20,6 +20,13 @@ impl<'a> Sender<'a> {
         }
         let text = message.is_whole().then(|| parse.text()).transpose()?;
         let read = text.map(|text| (text, self.judge(text)));
+        let binds_next = self.input.get(self.at + message.header.len) == Some(&BIND);
+        // At the Bind, that would destroy the unnamed statement.
+        if self.is_subscription_shared()
+            && read.as_ref().is_none_or(|(_, judged)| binds_next && !self.is_plain_read(PARSE, judged))
+        {
+            return Ok(self.recall_subscription());
+        }
         // By its Bind, this would be part of its transaction.
         if let Some((text, judged)) = read.as_ref().filter(|_| !self.server.link.flow.is_unsynced()) {
             if self.server.link.visit.may_leave() && self.leaves(message, judged, text) {
@@ -28,7 +35,6 @@ impl<'a> Sender<'a> {
                 return Ok(route);
             }
         }
-        let binds_next = self.input.get(self.at + message.header.len) == Some(&BIND);
         Ok(self.naming().define(&parse, read, binds_next))
     }
 

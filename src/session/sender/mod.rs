@@ -124,7 +124,7 @@ impl<'a> Sender<'a> {
     #[cold]
     fn replay(&mut self) {
         if let Some(sql) = self.server.link.visit.take_check_query() {
-            self.server.own_query(&sql, Purpose::Replay(None));
+            self.server.own_query(&*sql, Purpose::Replay(None));
         }
         let Outgoing { link, out } = &mut self.server;
         if link.state.differs_from(self.session) {
@@ -153,8 +153,11 @@ impl<'a> Sender<'a> {
 
     #[inline]
     fn request(&mut self, message: Message<'a>) -> Result<Route, Report> {
+        self.server.link.visit.note_used();
+        if self.session.postponed.is_some() && self.is_subscription_shared() {
+            return Ok(self.recall_subscription());
+        }
         let link = &mut *self.server.link;
-        link.visit.note_used();
         if let Some(postponed) = self.session.postponed.take() {
             let judged = Postponed::judged(self.cx);
             self.hide_leftovers(QUERY, &judged);

@@ -56,7 +56,7 @@ impl Pass<'_> {
             let rest = &lexemes[index + 1..];
             let arguments = || Argument::list(rest).unwrap_or_default();
             match self.vocabulary.builtin(lexeme.name().unwrap_or_default()) {
-                Builtin::None | Builtin::CurrentSetting => continue,
+                Builtin::None | Builtin::CurrentSetting | Builtin::Channels => continue,
                 Builtin::SetConfig => self.set_config(rest),
                 Builtin::Slot { copies } => self.slot(rest, copies),
                 Builtin::Signal { terminates } => command = signal(terminates, arguments()),

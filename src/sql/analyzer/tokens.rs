@@ -134,6 +134,7 @@ impl Pass<'_> {
                 statement.is_ddl = effects.contains(Effects::DDL);
                 effects
             }
+            (Keyword::Notify, _) if first => Effects::CHANNELS,
             (Keyword::Insert, _) => Effects::WRITES | Effects::ADVANCES_SEQUENCE,
             (Keyword::Write, _) => Effects::WRITES,
             (Keyword::Default, _) if statement.effects.contains(Effects::WRITES) && !statement.is_ddl => {
@@ -196,6 +197,7 @@ impl Pass<'_> {
         match meaning.builtin {
             Builtin::None => return,
             Builtin::CurrentSetting => return statement.setting_read = SettingRead::Named,
+            Builtin::Channels => return statement.effects |= Effects::CHANNELS,
             Builtin::Lock(function) => statement.effects |= function.effects(),
             Builtin::SetConfig | Builtin::Signal { .. } | Builtin::Slot { .. } => {}
         }

@@ -18,10 +18,10 @@ fn sum(web: &Web, name: &str, labels: &[&str]) -> f64 {
 fn pins_hold_times_and_events_are_counted_without_keys_or_queries() {
     needs_proxy!();
     let (rig, web) = start(setup());
-    let (mut holder, mut listener) = (rig.client(), rig.client());
+    let (mut holder, mut preparer) = (rig.client(), rig.client());
     holder.run("select pg_advisory_lock(hashtext('payroll')), pg_advisory_lock(987654321987)");
-    listener.run("listen news");
-    for reason in ["lock", "listen"] {
+    preparer.run("prepare p as select");
+    for reason in ["lock", "prepared"] {
         eventually_eq(reason, 1.0, || sum(&web, "pinned_connections", &[&format!("reason=\"{reason}\"")]));
     }
     assert_eq!(sum(&web, "pinned_connections", &["reason=\"temp\""]), 0.0);
@@ -38,12 +38,35 @@ fn pins_hold_times_and_events_are_counted_without_keys_or_queries() {
 }
 
 #[test]
+fn listeners_are_counted_without_their_channels() {
+    needs_proxy!();
+    let (rig, web) = start(setup());
+    let mut crowd = [rig.client(), rig.client()];
+    for client in &mut crowd {
+        client.run("listen payroll");
+    }
+    eventually_eq("the moves", 2.0, || sum(&web, "subscription_moves_total", &[]));
+    eventually_eq("backends in use", 0.0, || sum(&web, "pool_backends", &["state=\"active\""]));
+    rig.db.run("notify payroll");
+    eventually_eq("the copies", 2.0, || sum(&web, "notifications_passed_total", &[]));
+    assert_eq!(
+        ["listeners", "channels", "notifications_heard_total"].map(|name| sum(&web, name, &[])),
+        [2.0, 1.0, 1.0]
+    );
+    assert_eq!(sum(&web, "pool_backends", &["state=\"listening\""]), 1.0);
+    assert!(!web.get("/metrics").body.contains("payroll"));
+
+    rig.db.terminate(rig.console().show("CHANNELS")[0]["pid"].parse().unwrap());
+    eventually_eq("the losses", 2.0, || sum(&web, "subscriptions_lost_total", &[]));
+}
+
+#[test]
 fn a_client_that_waits_for_a_permit_is_counted() {
     needs_proxy!();
     let (rig, web) = start(setup().pool_size(1).set("max_pinned_connections", 2));
     let (mut first, mut second) = (rig.client(), rig.client());
     first.run("create temp table scratch ()");
-    second.start("listen news");
+    second.start("prepare p as select");
     eventually_eq("the waiter", 1.0, || sum(&web, "pin_budget_waiting", &[]));
     first.close();
     second.reply().ok();

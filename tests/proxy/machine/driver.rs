@@ -34,6 +34,10 @@ impl Pool {
 }
 
 impl Directory for Pool {
+    fn has_shared_listener(&self) -> bool {
+        false
+    }
+
     fn role_of(&self, _: u32) -> Option<Box<str>> {
         None
     }
@@ -121,8 +125,10 @@ impl Driver {
         if self.is_attached && self.link.is_between_transactions() && !(self.link.expects_request() && self.has_input) {
             let cx = self.pool.context();
             session::settle(&mut self.session, &mut self.link, &cx, false);
-            if let Some(doubt) = session::next_doubt(&mut self.link, &cx) {
-                session::ask(doubt, vec![], &mut self.session, &mut self.link, &cx, &mut self.out);
+            if let Some(doubt) = session::next_doubt(&mut self.link, &cx)
+                && !session::ask(doubt, vec![], &mut self.session, &mut self.link, &cx, &mut self.out)
+            {
+                self.link.set_subscription_pinned(true);
             }
             self.is_attached = !self.link.is_clean();
             self.was_called_clean |= !self.is_attached;

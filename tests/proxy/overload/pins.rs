@@ -125,7 +125,7 @@ fn last_quarter_stays_free(sql: &str, admitted: usize, has_room_for_locks: bool)
 cases!(last_quarter_stays_free {
     routines_that_lock_leave_a_quarter: "select claim({n})", 4 + 3, false;
     temporary_tables_leave_a_quarter_and_room_for_locks: "create temp table scratch ()", 2 + 3, true;
-    unreadable_code_leaves_a_quarter_and_room_for_locks: "do $$ begin execute 'listen ' || 'jobs'; end $$", 3 + 3, true;
+    unreadable_code_leaves_a_quarter_and_room_for_locks: "do $$ begin execute 'prep' || 'are p as select'; end $$", 3 + 3, true;
 });
 
 fn default_leaves_room_on_the_server(limit: &str, user: &str, cause: &str) {

@@ -106,3 +106,17 @@ fn wait_for_a_shared_cap_names_it() {
     let (mut late, _blocker) = (rig.client(), rig.stranger());
     assert!(late.query("select 1").fails("53300").text.contains("max_db_connections"));
 }
+
+#[test]
+fn long_wait_is_logged_with_those_that_have_the_backends() {
+    needs_proxy!();
+    let rig = setup().pool_size(2).start();
+    let mut jobs = [(); 3].map(|()| rig.client_with(&[("application_name", "pg_dump")]));
+    jobs[0].run("begin; select 1");
+    jobs[1].run("begin; select 1");
+    jobs[2].start("begin");
+    rig.proxy()
+        .wait_for_log("no backend came free (pool_size is 2); backends that were kept all that time: 2 by application");
+    jobs[0].run("commit");
+    jobs[2].reply().ok();
+}

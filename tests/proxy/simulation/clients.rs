@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use lockkeeper::clock::Moment;
-use lockkeeper::pool::accounts::{Backend as _, EntryId, Need, PinWait, Recipient, Shortage, Ticket};
+use lockkeeper::pool::accounts::{Backend as _, EntryId, Need, OwnUse, PinWait, Recipient, Shortage, Ticket};
 use lockkeeper::session::{PinKind, Profile, StartupProfile, Vars};
 use lockkeeper::wire::Report;
 
@@ -195,7 +195,7 @@ impl Client {
                 if self.job != Job::Own {
                     return self.check_out(None, world);
                 }
-                let entry = world.tell(|accounts, now| accounts.await_own(id, self.mail.clone(), now));
+                let entry = world.tell(|accounts, now| accounts.await_own(id, OwnUse::Query, self.mail.clone(), now));
                 State::AwaitingOwn(entry)
             }
             (State::Queued(mut ticket), Some(Ok(backend))) => {

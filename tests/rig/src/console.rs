@@ -19,6 +19,7 @@ pub struct Counters {
     pub sweeps: u64,
     pub snapshots: u64,
     pub connects: u64,
+    pub subscription_moves: u64,
 }
 
 impl Console {
@@ -48,6 +49,7 @@ impl Counters {
             sweeps: value("sweeps", |c| c.sweeps),
             snapshots: value("snapshots", |c| c.snapshots),
             connects: value("connects", |c| c.connects),
+            subscription_moves: value("subscription_moves", |c| c.subscription_moves),
         }
     }
 }

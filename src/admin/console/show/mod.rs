@@ -28,7 +28,8 @@ macro_rules! subjects {
 }
 
 subjects! {
-    Locks = "LOCKS", Pins = "PINS", LockEvents = "LOCK_EVENTS", Detection = "DETECTION", Counters = "COUNTERS",
+    Locks = "LOCKS", Pins = "PINS", Channels = "CHANNELS", LockEvents = "LOCK_EVENTS", Detection = "DETECTION",
+    Counters = "COUNTERS",
     Pools = "POOLS", Clients = "CLIENTS", Servers = "SERVERS", Sockets = "SOCKETS", ActiveSockets = "ACTIVE_SOCKETS",
     Stats = "STATS", StatsTotals = "STATS_TOTALS", StatsAverages = "STATS_AVERAGES", Totals = "TOTALS",
     Config = "CONFIG", Databases = "DATABASES", Users = "USERS", Peers = "PEERS", PeerPools = "PEER_POOLS",
@@ -66,6 +67,7 @@ pub async fn run(proxy: &Proxy, subject: Subject, database: Option<&str>, out: &
             locks::locks(pooler, database.as_ref(), out).await;
         }
         Subject::Pins => locks::pins(pooler, out),
+        Subject::Channels => traffic::channels(pooler, out),
         Subject::LockEvents => locks::events(pooler, out),
         Subject::Detection => locks::detection(pooler, out),
         Subject::Counters => traffic::counters(pooler, out),

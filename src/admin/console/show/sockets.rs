@@ -76,7 +76,7 @@ fn server_row(info: &BackendInfo, client: Option<&Arc<Client>>) -> Socket {
         database: info.database.clone(),
         replication: client.and_then(|client| client.replication),
         state: match info.state() {
-            BackendState::Active => "active",
+            BackendState::Active | BackendState::Listening => "active",
             _ if info.activity.cancels.load(Ordering::Relaxed) > 0 => "being_canceled",
             BackendState::Idle => "idle",
             BackendState::Upkeep => "tested",

@@ -51,7 +51,7 @@ const STATS: [Stat; 12] = [
 ];
 
 /// The work that the proxy does on its own account.
-const OWN_WORK: [(&str, Count); 7] = [
+const OWN_WORK: [(&str, Count); 8] = [
     ("probes", Count::Probes),
     ("setting_replays", Count::SettingReplays),
     ("statement_replays", Count::StatementReplays),
@@ -59,6 +59,7 @@ const OWN_WORK: [(&str, Count); 7] = [
     ("snapshots", Count::Snapshots),
     ("connects", Count::Connects),
     ("checks", Count::Checks),
+    ("subscription_moves", Count::SubscriptionMoves),
 ];
 
 struct Traffic {
@@ -122,6 +123,18 @@ pub fn totals(pooler: &Pooler, out: &mut BytesMut) {
 pub fn counters(pooler: &Pooler, out: &mut BytesMut) {
     let sum = sum(pooler);
     Table::of(&OWN_WORK).column("name", |row| row.0).column("value", |row| sum[row.1]).put(out);
+}
+
+pub fn channels(pooler: &Pooler, out: &mut BytesMut) {
+    Table::of(&views::channels(pooler))
+        .column("database", |row| &row.database)
+        .column("channel", |row| &row.channel)
+        .column("listeners", |row| row.listeners)
+        .column("pinned", |row| row.pinned)
+        .column("notifications", |row| row.notifications)
+        .column("backlog", |row| row.backlog as u64)
+        .column("pid", |row| row.pid)
+        .put(out);
 }
 
 pub fn pools(pooler: &Pooler, out: &mut BytesMut) {

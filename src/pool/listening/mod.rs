@@ -1,0 +1,120 @@
+//! One server connection that listens for all of a database's clients, so that none of them keeps a backend.
+
+mod duty;
+mod line;
+mod listeners;
+mod member;
+mod roster;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use self::line::OpenError;
+pub use self::listeners::SharedListeners;
+pub use self::member::Membership;
+use self::roster::Roster;
+use super::server::Server;
+use super::{Database, Lease};
+use crate::session::MARKER_CHANNEL;
+use crate::stats::Count;
+use crate::wire::Report;
+use crate::wire::reply::Notification;
+
+/// After a notification for this many clients, the control thread's other tasks have a turn.
+const MANY: u64 = 100;
+
+/// Listeners can share a connection if all of this is the same.
+struct Place {
+    server: Arc<Server>,
+    dbname: String,
+    /// The server converts notifications to it.
+    encoding: Box<[u8]>,
+}
+
+impl Place {
+    fn has(&self, lease: &Lease) -> bool {
+        Arc::ptr_eq(&self.server, &lease.info.server) && self.dbname == lease.server_database.dbname
+    }
+
+    fn suits(&self, lease: &Lease, encoding: &[u8]) -> bool {
+        self.has(lease) && *self.encoding == *encoding
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Status {
+    Opening,
+    Open {
+        pid: u32,
+    },
+    /// The last attempt to open it failed, for this reason.
+    Failing(String),
+}
+
+pub struct SharedListener {
+    database: Arc<Database>,
+    place: Place,
+    roster: Mutex<Roster>,
+    status: Mutex<Status>,
+    has_work: Notify,
+}
+
+impl SharedListener {
+    /// That of its connection, if it has one.
+    pub fn pid(&self) -> Option<u32> {
+        if let Status::Open { pid } = *self.status.lock() { Some(pid) } else { None }
+    }
+
+    /// The channels that it hears, each with how many notifications it has had there.
+    pub fn channels(&self) -> Vec<(Box<[u8]>, u64)> {
+        self.roster.lock().heard().map(|(name, count)| (name.into(), count)).collect()
+    }
+
+    fn heard_channels(&self) -> Vec<Box<[u8]>> {
+        self.channels().into_iter().map(|(name, _)| name).collect()
+    }
+
+    fn note_open(&self, lease: &Lease) {
+        *self.status.lock() = Status::Open { pid: lease.info.pid() };
+    }
+
+    /// Those that depended on it get `report`.
+    fn note_closed(&self, report: &Report) {
+        *self.status.lock() = Status::Opening;
+        let lost = self.roster.lock().note_deaf(report);
+        if lost > 0 {
+            tracing::warn!(
+                "{}: the shared listener closes, and its clients ({lost}) get this: {report}",
+                self.database.name
+            );
+            self.database.counters().add(Count::SubscriptionsLost, lost);
+        }
+    }
+
+    fn note_outage(&self, error: &OpenError) {
+        let status = Status::Failing(error.to_string());
+        if std::mem::replace(&mut *self.status.lock(), status.clone()) != status {
+            tracing::warn!(
+                "{}: listeners keep their backends, since no shared one can be opened: {error}",
+                self.database.name
+            );
+        }
+        self.roster.lock().call_uncovered();
+    }
+
+    async fn pass_on(&self, notification: Notification<'_>, body: &[u8]) {
+        if notification.channel == MARKER_CHANNEL.as_bytes() {
+            return self.roster.lock().mark(notification);
+        }
+        let max_backlog = self.database.pooler.setup().settings().max_listen_backlog;
+        let delivery = self.roster.lock().deliver(notification.channel, body, max_backlog);
+        self.database.counters().add(Count::NotificationsHeard, 1);
+        self.database.counters().add(Count::NotificationsPassed, delivery.passed);
+        self.database.counters().add(Count::SubscriptionsLost, delivery.overflowed);
+        if delivery.passed >= MANY {
+            tokio::task::yield_now().await;
+        }
+    }
+}
