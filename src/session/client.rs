@@ -125,6 +125,11 @@ impl Session {
         self.subscription.as_ref()
     }
 
+    #[inline]
+    pub fn has_notifications(&self) -> bool {
+        self.subscription.as_ref().is_some_and(|subscription| self.postponed.is_none() && subscription.has_due())
+    }
+
     /// Writes its notifications until `to_client` has `most` bytes. No backend may be in a transaction of its.
     #[inline]
     pub fn take_notifications(&self, to_client: &mut BytesMut, most: usize) {

@@ -185,6 +185,7 @@ fn clients_with_paths(rig: &Rig, path: fn(usize) -> String) -> Vec<Client> {
 fn cost_of_a_round(path: fn(usize) -> String) -> rig::Counters {
     let rig = setup().pool_size(1).start();
     let mut clients = clients_with_paths(&rig, path);
+    rig.wait_for_no_links();
     rig.cost(|| {
         for (n, client) in clients.iter_mut().enumerate() {
             assert_eq!(client.value("show search_path"), path(n));

@@ -277,6 +277,12 @@ impl Frontend {
         self.connection.backlog()
     }
 
+    /// Whether it has been sent all that is due. The end of its next statement would have to copy the rest at once.
+    #[inline]
+    pub fn is_up_to_date(&self) -> bool {
+        self.backlog().is_none() && !self.session.has_notifications()
+    }
+
     pub fn connection(&mut self) -> &mut Connection {
         &mut self.connection
     }

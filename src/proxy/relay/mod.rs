@@ -101,7 +101,7 @@ impl Relay {
     fn pump_client(&mut self, step: &mut Step<'_, '_>, scratch: &mut [u8]) -> Result<bool, Ending> {
         self.front.flush(step);
         let can_take = match &self.state {
-            State::Idle(_) => self.front.backlog().is_none(),
+            State::Idle(_) => self.front.is_up_to_date(),
             State::Waiting(_) => false,
             State::Attached(attached) => attached.accepts_input(&self.front),
         };

@@ -199,6 +199,11 @@ impl Subscription {
         }
     }
 
+    pub fn has_due(&self) -> bool {
+        let state = self.state.lock();
+        state.queue.len() > state.early as usize
+    }
+
     /// In bytes.
     pub fn backlog(&self) -> usize {
         self.state.lock().backlog

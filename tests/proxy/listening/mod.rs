@@ -5,7 +5,7 @@ mod operating;
 mod ordering;
 mod statements;
 
-use rig::{Client, Rig, eventually_eq};
+use rig::{Client, Rig};
 
 fn listeners(rig: &Rig, count: usize, sql: &str) -> Vec<Client> {
     let listener = |n: usize| {
@@ -39,12 +39,6 @@ fn shared_listeners(rig: &Rig) -> Vec<u32> {
 
 /// Waits until no client has a backend, and checks that no pooled one listens.
 fn assert_all_shared(rig: &Rig) {
-    if rig.proxy.is_none() {
-        return;
-    }
-    let mut console = rig.console();
-    eventually_eq("clients with a backend", 0, || {
-        console.show("SERVERS").iter().filter(|row| !row["link"].is_empty()).count()
-    });
+    rig.wait_for_no_links();
     rig.on_every_backend(|stranger| assert_eq!(stranger.value("select count(*) from pg_listening_channels()"), "0"));
 }

@@ -91,6 +91,13 @@ impl Rig {
         self.assert_shared(client);
     }
 
+    /// Waits until no client keeps a backend, if only for a doubt.
+    #[track_caller]
+    pub fn wait_for_no_links(&self) {
+        let Some(mut console) = self.proxy.as_ref().map(|proxy| proxy.console()) else { return };
+        eventually("no client has a backend", || console.show("SERVERS").iter().all(|row| row["link"].is_empty()));
+    }
+
     #[track_caller]
     pub fn wait_for_no_locks(&self) {
         eventually_eq("no advisory lock is left", [], || self.db.locks());
