@@ -2,6 +2,7 @@
 //! Results go to standard output as Markdown, and progress to standard error.
 
 mod costs;
+mod listeners;
 mod load;
 mod machine;
 mod memory;
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
         cores.unpin(&stage.processes());
     }
     passed &= costs::check(&options);
+    passed &= listeners::check(&options);
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 

@@ -53,7 +53,7 @@ fn used_client(proxy: &Proxy) -> Outcome<Client> {
 }
 
 /// The most that is resident from now until growth stops.
-fn settled(proxy: &Proxy) -> f64 {
+pub fn settled(proxy: &Proxy) -> f64 {
     let start = Instant::now();
     let (mut most, mut grew) = (0, start);
     while grew.elapsed() < QUIET && start.elapsed() < PATIENCE {

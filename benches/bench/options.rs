@@ -7,7 +7,7 @@ use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
 use crate::poolers::{Kind, Pooler};
-use crate::{costs, workers, workloads};
+use crate::{costs, listeners, workers, workloads};
 
 /// Measures lockkeeper beside other poolers, on loopback, against a scratch PostgreSQL.
 #[derive(Parser)]
@@ -64,9 +64,10 @@ impl Options {
 fn names() -> PossibleValuesParser {
     let workloads = workloads::all();
     let single = workloads.iter().map(|workload| workload.name).chain([workers::NAME]).chain(costs::names());
-    let mut groups: Vec<_> = workloads.iter().map(|workload| workload.group).chain([costs::GROUP]).collect();
+    let mut groups: Vec<_> =
+        workloads.iter().map(|workload| workload.group).chain([costs::GROUP, listeners::GROUP]).collect();
     groups.dedup();
-    PossibleValuesParser::new(groups.into_iter().chain(single))
+    PossibleValuesParser::new(groups.into_iter().chain(single).chain(listeners::NAMES))
 }
 
 fn program(text: &str) -> Result<PathBuf, String> {

@@ -11,6 +11,8 @@ use rig::Setup;
 use crate::report::{Unit, table};
 use crate::{Options, rounds};
 
+pub use server::{on_one_core, server_time};
+
 pub const GROUP: &str = "costs";
 
 type Check = fn(Setup) -> Vec<Cost>;
@@ -28,7 +30,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("server-upkeep", server::upkeep),
 ];
 
-struct Cost {
+pub struct Cost {
     what: String,
     value: f64,
     /// The most that passes.
@@ -37,7 +39,7 @@ struct Cost {
 }
 
 impl Cost {
-    fn new(what: impl Into<String>, value: f64, bound: f64, unit: Unit) -> Cost {
+    pub fn new(what: impl Into<String>, value: f64, bound: f64, unit: Unit) -> Cost {
         Cost { what: what.into(), value, bound, unit }
     }
 
@@ -55,22 +57,35 @@ pub fn check(options: &Options) -> bool {
     let chosen: Vec<_> = CHECKS.iter().filter(|(name, _)| options.wants(&[name, GROUP])).collect();
     if !chosen.is_empty() {
         println!("\n## Costs\n");
-        table::head(&["Cost", "Figure", "At most", "Holds"]);
+        head();
     }
     let mut passed = true;
     for (name, check) in chosen {
         eprintln!("{GROUP}, {name}");
-        let setup = Setup::new(options.lockkeeper().binary).set("workers", 1).set("log_connections", 0);
-        let costs = rounds::surviving(|| Ok(check(setup.set("log_disconnections", 0)))).unwrap_or_else(|_| {
-            table::line(&[name, "not measured", "", "**no**"]);
-            passed = false;
-            Vec::new()
-        });
-        for Cost { what, value, bound, unit } in costs {
-            let holds = value <= bound;
-            table::line(&[what.as_str(), &unit.show(value), &unit.show(bound), if holds { "yes" } else { "**no**" }]);
-            passed &= holds;
-        }
+        passed &= show(name, || check(setup(options)));
+    }
+    passed
+}
+
+pub fn setup(options: &Options) -> Setup {
+    Setup::new(options.lockkeeper().binary).set("workers", 1).set("log_connections", 0).set("log_disconnections", 0)
+}
+
+pub fn head() {
+    table::head(&["Cost", "Figure", "At most", "Holds"]);
+}
+
+/// Prints a row for each cost, and says whether all hold.
+pub fn show(name: &str, measure: impl FnOnce() -> Vec<Cost>) -> bool {
+    let Ok(costs) = rounds::surviving(|| Ok(measure())) else {
+        table::line(&[name, "not measured", "", "**no**"]);
+        return false;
+    };
+    let mut passed = true;
+    for Cost { what, value, bound, unit } in costs {
+        let holds = value <= bound;
+        table::line(&[what.as_str(), &unit.show(value), &unit.show(bound), if holds { "yes" } else { "**no**" }]);
+        passed &= holds;
     }
     passed
 }

@@ -60,7 +60,7 @@ fn start(setup: Setup) -> (Rig, Client) {
 }
 
 /// The time that backends run during `work`. Any that ends meanwhile takes its time with it.
-fn server_time(rig: &Rig, work: impl FnOnce()) -> Duration {
+pub fn server_time(rig: &Rig, work: impl FnOnce()) -> Duration {
     let times = || -> HashMap<u32, Duration> {
         let rows = rig
             .db
@@ -103,12 +103,12 @@ fn ratio(mut measure: impl FnMut(bool) -> f64) -> f64 {
 }
 
 /// Across cores, waking a backend costs it more than the safeguards do.
-pub fn on_one_core(measure: impl FnOnce() -> Vec<Cost>) -> Vec<Cost> {
+pub fn on_one_core<T>(measure: impl FnOnce() -> T) -> T {
     let (cores, own) = (Cores::allowed(), [std::process::id()]);
     cores.pin(&own);
-    let costs = measure();
+    let figures = measure();
     cores.unpin(&own);
-    costs
+    figures
 }
 
 pub fn workloads(setup: Setup) -> Vec<Cost> {
