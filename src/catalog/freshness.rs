@@ -76,6 +76,10 @@ impl Catalog {
         version != 0 && self.trusted.load(Ordering::SeqCst) == version
     }
 
+    pub fn is_trusted(&self) -> bool {
+        self.trusted.load(Ordering::SeqCst) != 0
+    }
+
     /// What any statement may have done, beyond what a verdict from this version of the snapshot says.
     #[inline]
     pub fn unsaid(&self, version: u64) -> Effects {

@@ -126,6 +126,11 @@ impl Session {
     }
 
     #[inline]
+    pub(super) fn is_subscription_shared(&self) -> bool {
+        self.subscription.as_ref().is_some_and(|subscription| subscription.is_shared())
+    }
+
+    #[inline]
     pub fn has_notifications(&self) -> bool {
         self.subscription.as_ref().is_some_and(|subscription| self.postponed.is_none() && subscription.has_due())
     }

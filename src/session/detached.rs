@@ -53,6 +53,10 @@ pub fn examine(
         };
         match message.header.tag {
             TERMINATE => return Ok((at, Examined::Terminated)),
+            // What has been committed must come first, and that takes a flush.
+            SYNC if session.subscription.is_some() && !session.skipping => {
+                return Ok((at, Examined::NeedsBackend(Demand::default())));
+            }
             SYNC => {
                 session.skipping = false;
                 reply::put_ready(to_client, Status::Idle);
@@ -187,12 +191,14 @@ pub fn waiting_call(session: &mut Session, cx: &Context<'_>, mut input: &[u8]) -
 
 /// A client with no backend has nothing to discard but what the proxy carries.
 fn answer_locally(session: &mut Session, verdict: &Verdict, to_client: &mut BytesMut) -> bool {
-    if verdict.command() != Some(&Command::DiscardAll) {
+    if session.subscription.is_some() {
+        return false;
+    } else if verdict.command() != Some(&Command::DiscardAll) {
         return deallocate_locally(session, verdict, false, Status::Idle, to_client);
     }
     let origin = session.origin.clone();
-    // Only the server knows its parameters as they are without a login trigger, and what it has yet to hear.
-    if !origin.triggered().is_empty() || session.subscription.is_some() {
+    // Only the server knows its parameters as they are without a login trigger.
+    if !origin.triggered().is_empty() {
         return false;
     }
     session.statements = None;

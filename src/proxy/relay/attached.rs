@@ -314,7 +314,7 @@ impl Attached {
             let settled = session::settle(session, &mut backend.link, &cx, is_check_due);
             info.activity.statements.store(backend.link.statement_count() as u32, Ordering::Relaxed);
             if settled != Settled::Nothing {
-                front.habit.note_transaction(self.link().doubts(Doubt::State));
+                front.habit.note_transaction(self.link().doubts(Doubt::State) || self.link().doubts(Doubt::Locks));
             }
             if self.lingering.is_some() || self.link().has_doubt() {
                 self.linger(front, settled != Settled::Nothing, step);

@@ -21,10 +21,9 @@ const TURN: Duration = Duration::from_millis(20);
 const LONGEST_WAIT: Duration = Duration::from_millis(100);
 /// How often it looks for needs that do not call it: a pause, another pool's, a pin permit's.
 const REVIEW: Duration = Duration::from_millis(20);
-/// The pinned budget carries a backend whose doubt takes this long to settle.
+/// A reading of `pg_locks` that takes this long is as dear as a probe of one backend.
 const DEAR: Duration = Duration::from_millis(2);
-
-/// So it does for a client that has lately needed this many probes, with no pause longer than `STEADY`.
+/// The pinned budget carries a client that has lately needed this many of those, with no pause longer than `STEADY`.
 const HABIT: u8 = 4;
 const STEADY: Duration = Duration::from_millis(100);
 
@@ -218,9 +217,10 @@ impl Lingering {
     /// Says whether the backend has left its pool, which may open another.
     fn carry(&mut self, habit: Habit, lease: &mut Lease, now: Moment) -> bool {
         let link = &lease.backend.link;
-        let is_dear =
-            link.doubts(Doubt::Locks) && is_reading_dear(lease) || link.doubts(Doubt::State) && habit.probes >= HABIT;
-        is_dear && *self.is_carried.get_or_insert_with(|| lease.set_aside(now))
+        let is_dear = link.doubts(Doubt::State) || link.doubts(Doubt::Locks) && is_reading_dear(lease);
+        // After DDL every client has doubts, for a moment.
+        let is_lasting = habit.probes >= HABIT && lease.server_database.catalog.is_trusted();
+        is_dear && is_lasting && *self.is_carried.get_or_insert_with(|| lease.set_aside(now))
     }
 
     /// Says whether a query is on its way.

@@ -27,7 +27,7 @@ pub fn give_up(front: &Frontend, pin: Option<PinKind>) -> Report {
     Report::error(sqlstate::TOO_MANY_CONNECTIONS, format!("query_wait_timeout: {}", cause(front, pin)))
 }
 
-/// A program that needs more backends at once than its pool has, such as `pg_dump -j`, shows nothing by itself.
+/// A program that needs more backends at once than it can get, such as `pg_dump -j`, shows nothing by itself.
 pub fn log(front: &Frontend, pin: Option<PinKind>, now: Moment) {
     let (client, since) = (front.client(), front.client().requested.get());
     if front.pool().claim_log_line(now) {

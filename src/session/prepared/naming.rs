@@ -63,7 +63,9 @@ fn is_reserved(name: &[u8]) -> bool {
 }
 
 impl Naming<'_, '_> {
+    /// On another backend it would only meet the same reason to wait.
     fn hold(&mut self) -> Route {
+        self.server.link.visit.expect_request();
         self.server.hold();
         Route::Held
     }

@@ -7,7 +7,7 @@ use crate::session::link::{Leftover, Purpose, lone_begin};
 use crate::session::message::{Message, runs_alone};
 use crate::session::prepared::Route;
 use crate::session::signal::{Delivery, Permission};
-use crate::session::{Event, PinGate, PinKind, Pins, Signal, begin, subscription};
+use crate::session::{PinGate, PinKind, Pins, Signal, begin, subscription};
 use crate::sql::{Effects, Verdict};
 use crate::wire::reply::Status;
 use crate::wire::request::{BIND, Bind, FUNCTION_CALL, PARSE, QUERY, SYNC};
@@ -27,18 +27,10 @@ impl Sender<'_> {
         if let Some(route) = self.gate(pin, tag) {
             return Some(route);
         }
-        if self.is_subscription_shared() {
-            if !self.is_plain_read(tag, judged) {
-                return Some(self.recall_subscription());
-            }
-            self.events.push(Event::Flush);
+        if self.session.is_subscription_shared() && !self.is_plain_read(tag, judged) {
+            return Some(self.recall_subscription());
         }
         self.hide_leftovers(tag, judged)
-    }
-
-    #[inline]
-    pub(super) fn is_subscription_shared(&self) -> bool {
-        self.session.subscription().is_some_and(|subscription| subscription.is_shared())
     }
 
     /// Whether it runs the same without its client's subscription. That cannot be brought in mid-transaction.

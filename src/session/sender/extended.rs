@@ -22,7 +22,7 @@ impl<'a> Sender<'a> {
         let read = text.map(|text| (text, self.judge(text)));
         let binds_next = self.input.get(self.at + message.header.len) == Some(&BIND);
         // At the Bind, that would destroy the unnamed statement.
-        if self.is_subscription_shared()
+        if self.session.is_subscription_shared()
             && read.as_ref().is_none_or(|(_, judged)| binds_next && !self.is_plain_read(PARSE, judged))
         {
             return Ok(self.recall_subscription());

@@ -154,8 +154,12 @@ impl<'a> Sender<'a> {
     #[inline]
     fn request(&mut self, message: Message<'a>) -> Result<Route, Report> {
         self.server.link.visit.note_used();
-        if self.session.postponed.is_some() && self.is_subscription_shared() {
-            return Ok(self.recall_subscription());
+        if self.session.is_subscription_shared() {
+            if self.session.postponed.is_some() {
+                return Ok(self.recall_subscription());
+            } else if matches!(message.header.tag, QUERY | SYNC) {
+                self.events.push(Event::Flush);
+            }
         }
         let link = &mut *self.server.link;
         if let Some(postponed) = self.session.postponed.take() {

@@ -2,10 +2,10 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use rig::frontend::{call, flush, parse, query, sync, unnamed};
+use rig::frontend::{call, close_statement, flush, parse, query, sync, unnamed};
 use rig::{Client, Rig, eventually};
 
-use super::{assert_all_shared, heard, listeners, shared_listeners, taken};
+use super::{assert_all_shared, heard, listeners, shared_listeners};
 use crate::setup;
 
 /// Runs `work` while 0, 1, 2 and so on are sent, on `even` and `odd` in turn. It is given the count of those that
@@ -120,16 +120,23 @@ fn stream_is_whole_through_reconnects() {
     }
 }
 
-#[test]
-fn what_was_committed_before_a_statement_comes_before_its_end() {
+fn what_was_committed_comes_before_the_end_of(request: &[Vec<u8>]) {
     let rig = setup().start();
     let (mut client, mut sender) = (listeners(&rig, 1, "listen jobs").remove(0), rig.db.direct());
-    assert_all_shared(&rig);
-    for n in 0..200 {
+    for n in 0..50 {
+        rig.wait_for_no_links();
         sender.run(format!("notify jobs, '{n}'"));
-        assert_eq!(taken(&mut client), [n.to_string()]);
+        client.send(request).reply().ok();
+        assert_eq!(client.notifications.len(), n + 1);
     }
 }
+
+cases!(what_was_committed_comes_before_the_end_of {
+    committed_comes_before_a_read: &[query("select 1")];
+    committed_comes_before_a_lone_sync: &[sync()];
+    committed_comes_before_a_lone_parse: &[close_statement("s"), parse("s", "select 1"), sync()];
+    committed_comes_before_deallocate: &[query("deallocate all")];
+});
 
 fn own_notification_comes_before_the_end_with_the_given_pid(sql: &str) {
     let schema = "create table t (n int); create rule tell as on insert to t do also notify jobs, 'own'; \
