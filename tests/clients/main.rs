@@ -3,6 +3,7 @@
 //! Run it with `scripts/test-clients`, which installs the drivers. The programs in the folders act, and
 //! these tests judge them by the server's own `pg_locks`. `RIG_DIRECT=1` leaves the proxy out.
 
+mod fleets;
 mod holders;
 mod migrators;
 mod mistakes;
