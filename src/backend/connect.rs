@@ -18,6 +18,8 @@ use crate::wire::{CodecError, Report, sqlstate, startup};
 pub enum ConnectError {
     #[error("{0}")]
     Unreachable(String),
+    #[error("connect timeout")]
+    Timeout,
     #[error("the server does not support TLS, and sslmode requires it")]
     NoTls,
     /// The server answered, and there was no agreement.
@@ -57,7 +59,7 @@ impl ConnectError {
     pub fn is_passing(&self) -> bool {
         match self {
             ConnectError::Refused(report) => report.code.starts_with("57P") || self.is_server_full(),
-            ConnectError::Unreachable(_) => true,
+            ConnectError::Unreachable(_) | ConnectError::Timeout => true,
             ConnectError::NoTls => false,
         }
     }
@@ -104,7 +106,7 @@ impl Dialer {
             login::finish(connection, target, endpoint, profile).await
         };
         let limit = self.config.settings.server_connect_timeout;
-        self.threads.within(limit, attempts).await.unwrap_or(Err(ConnectError::Unreachable("connect timeout".into())))
+        self.threads.within(limit, attempts).await.unwrap_or(Err(ConnectError::Timeout))
     }
 
     /// With a connector, TLS is required.

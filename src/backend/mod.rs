@@ -6,6 +6,7 @@ mod defaults;
 mod login;
 mod query;
 mod room;
+mod status;
 mod target;
 
 use std::net::Shutdown;
@@ -19,6 +20,7 @@ pub use connect::{ConnectError, Dialer};
 pub use defaults::{LoginFingerprint, read_baseline};
 pub use query::QueryError;
 pub use room::{ConnectionLimit, Room};
+pub use status::{History, Status};
 pub use target::{Endpoint, Secrets, Target};
 
 use crate::net::Connection;

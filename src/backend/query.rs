@@ -97,10 +97,12 @@ impl Backend {
 
     /// Runs `connect_query`, and returns what a client gets that asks for nothing. The settings that it leaves
     /// become every client's start-up values. `login_settings` are given if the server has a login trigger.
+    /// With `is_strict`, a `connect_query` that fails is an error.
     pub async fn initialize(
         &mut self,
         connect_query: Option<&str>,
         login_settings: Option<&[Box<[u8]>]>,
+        is_strict: bool,
     ) -> Result<Origin, QueryError> {
         let (mut triggered, mut settings) = (Vars::default(), Vars::default());
         if let Some(names) = login_settings {
@@ -108,7 +110,7 @@ impl Backend {
         }
         if let Some(sql) = connect_query {
             match self.execute(sql).await {
-                Err(QueryError::Failed(error)) => tracing::warn!("connect_query failed: {error}"),
+                Err(QueryError::Failed(error)) if !is_strict => tracing::warn!("connect_query failed: {error}"),
                 other => other?,
             }
             self.end_transaction().await?;
@@ -166,6 +168,6 @@ impl Backend {
         }
         self.execute(DISCARD_ALL).await?;
         self.link.note_scrubbed();
-        self.initialize(connect_query, None).await.map(drop)
+        self.initialize(connect_query, None, false).await.map(drop)
     }
 }

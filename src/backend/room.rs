@@ -4,11 +4,13 @@ use super::{Backend, QueryError};
 use crate::catalog::PRELUDE;
 use crate::session::READ_COMMITTED;
 
-/// Three results, told apart by their widths. A server may forbid the later ones. Other roles' sessions
+pub(super) const IDENTITY: &str =
+    "concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), current_setting('port'))";
+
+/// After `IDENTITY`. Three results, told apart by their widths. A server may forbid the later ones. Other roles' sessions
 /// show no type, so their parallel workers are counted too. A superuser is above the last two limits.
 const QUERY: &str = "\
-    SELECT concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), current_setting('port')), \
-        current_setting('max_connections'), current_setting('superuser_reserved_connections')::int4 \
+    current_setting('max_connections'), current_setting('superuser_reserved_connections')::int4 \
             + coalesce(current_setting('reserved_connections', true)::int4, 0); \
     SELECT count(*) FROM pg_stat_get_activity(NULL) \
     WHERE datid IS NOT NULL AND usesysid IS NOT NULL AND coalesce(backend_type, 'client backend') = 'client backend'; \
@@ -38,7 +40,10 @@ pub struct ConnectionLimit {
 impl Room {
     pub async fn read(backend: &mut Backend) -> Result<Room, QueryError> {
         let mut room = Room { identity: backend.key.endpoint.address.to_string().into(), limits: vec![] };
-        match backend.query(&format!("{READ_COMMITTED}{PRELUDE}{QUERY}"), |row| _ = room.add(row)).await {
+        match backend
+            .query(&format!("{READ_COMMITTED}{PRELUDE}SELECT {IDENTITY}, {QUERY}"), |row| _ = room.add(row))
+            .await
+        {
             Ok(()) | Err(QueryError::Failed(_)) => Ok(room),
             Err(error) => Err(error),
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::auth::{Credential, ScramKeys};
-use crate::config::{ChannelBinding, SslMode};
+use crate::config::{ChannelBinding, HostName, SslMode};
 use crate::net::Address;
 use crate::session::Vars;
 use crate::tls::Connector;
@@ -11,8 +11,7 @@ use crate::tls::Connector;
 /// Backends of a target that has changed are retired.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Target {
-    pub hosts: Vec<String>,
-    pub port: u16,
+    pub hosts: Vec<HostName>,
     pub dbname: String,
     pub user: String,
     pub parameters: Vars,
@@ -26,7 +25,14 @@ pub struct Target {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Endpoint {
     pub host: String,
+    pub port: u16,
     pub address: Address,
+}
+
+impl Endpoint {
+    pub fn name(&self) -> HostName {
+        HostName { host: self.host.clone(), port: self.port }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -6,7 +6,9 @@ use std::time::Duration;
 use super::Secret;
 use super::error::{ConfigError, Result};
 use super::key::{Key, key};
-use super::keywords::{ChannelBinding, LoadBalance, PoolMode, SslCertMode, SslMode, SslNegotiation, TlsVersion};
+use super::keywords::{
+    ChannelBinding, LoadBalance, PoolMode, SessionAttrs, SslCertMode, SslMode, SslNegotiation, TlsVersion,
+};
 use super::limits::PinLimit;
 use super::syntax::Plain;
 
@@ -42,16 +44,22 @@ entries! {
     DatabaseEntry, "database key" {
         /// Host names, addresses or Unix socket directories; by default, the local Unix socket.
         host: Vec<String>,
-        /// The server's port; by default, 5432.
-        port: Option<u16>,
+        /// The server's port, or one for each host; by default, 5432.
+        port: Vec<u16>,
         /// The database's name on the server; by default, the name that the client asked for.
         dbname: Option<String>,
         /// The role for every backend; by default, the client's own.
         user: Option<String>,
         /// That role's password; by default, the one on file for it.
         password: Option<Secret>,
-        /// `round-robin`, the default, takes the hosts in turn; `disable` keeps to one until it fails.
+        /// Of the hosts that suit, `round-robin`, the default, takes each in turn, and `disable` the first.
         load_balance_hosts: Option<LoadBalance>,
+        /// Which hosts suit, as in libpq; see [Failover](failover.md#choosing-hosts) for the default.
+        target_session_attrs: Option<SessionAttrs>,
+        /// Replaces the global setting.
+        max_replica_lag: Option<Duration>,
+        /// Replaces the global setting.
+        failover_timeout: Option<Duration>,
         /// Replaces `server_tls_sslmode`.
         sslmode: Option<SslMode>,
         /// Replaces `server_tls_ca_file`; `system` means the system's authorities.
@@ -164,10 +172,6 @@ entries! {
 }
 
 impl DatabaseEntry {
-    pub fn port(&self) -> u16 {
-        self.port.unwrap_or(5432)
-    }
-
     /// Whether any of its hosts is reached over TCP, and so may use TLS.
     pub fn uses_tcp(&self) -> bool {
         self.host.iter().any(|host| !host.starts_with(['/', '@']))

@@ -27,7 +27,7 @@ const NEGATIVE_IS_LARGEST: [&str; 3] = ["listen_backlog", "max_packet_size", "ma
 pub(super) fn setting(key: &str, kind: Kind, text: &str) -> Option<String> {
     let number = match kind {
         Kind::Seconds if !WHOLE_TIMES.contains(&key) => return longest_time(text.parse().ok()?),
-        Kind::Seconds | Kind::Number(_) | Kind::Flag => c_integer(text)?,
+        Kind::Seconds | Kind::Number(_) | Kind::Ports | Kind::Flag => c_integer(text)?,
         _ => return None,
     };
     let number = match number {

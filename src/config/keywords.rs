@@ -81,6 +81,12 @@ keywords! {
     /// How a host list is used: in turn, or each host until it fails.
     LoadBalance { Disable = "disable", RoundRobin = "round-robin" }
 
+    /// What a server must be to get a database's statements, as libpq has it.
+    SessionAttrs {
+        Any = "any", ReadWrite = "read-write", ReadOnly = "read-only", Primary = "primary", Standby = "standby",
+        PreferStandby = "prefer-standby",
+    }
+
     /// A syslog facility, with its number from RFC 5424.
     SyslogFacility {
         User(1) = "user", Daemon(3) = "daemon", Auth(4) = "auth", AuthPriv(10) = "authpriv",

@@ -14,7 +14,7 @@ use super::url::Url;
 use super::{Config, DatabaseEntry, Settings, SslMode};
 
 /// Each variable with its parameter. One that cannot be honoured is refused, as it is in a URL.
-const VARIABLES: [(&str, &str); 16] = [
+const VARIABLES: [(&str, &str); 17] = [
     ("PGCHANNELBINDING", "channel_binding"),
     ("PGGSSENCMODE", "gssencmode"),
     ("PGREQUIREAUTH", "require_auth"),
@@ -31,6 +31,7 @@ const VARIABLES: [(&str, &str); 16] = [
     ("PGSSLNEGOTIATION", "sslnegotiation"),
     ("PGSSLROOTCERT", "sslrootcert"),
     ("PGSSLSNI", "sslsni"),
+    ("PGTARGETSESSIONATTRS", "target_session_attrs"),
 ];
 
 /// Completes each database that came from a URL. Files are looked for now, and again at a reload.
@@ -107,6 +108,7 @@ fn merge(entry: &mut DatabaseEntry, mut defaults: DatabaseEntry, settings: &Sett
         }
     }
     entry.sslcertmode = entry.sslcertmode.or(defaults.sslcertmode);
+    entry.target_session_attrs = entry.target_session_attrs.or(defaults.target_session_attrs);
     entry.sslsni = entry.sslsni.or(defaults.sslsni);
     entry.sslnegotiation = entry.sslnegotiation.or(defaults.sslnegotiation);
     entry.ssl_min_protocol_version = entry.ssl_min_protocol_version.or(defaults.ssl_min_protocol_version);

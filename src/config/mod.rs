@@ -8,6 +8,7 @@ mod entries;
 mod env;
 mod error;
 mod exposure;
+mod hosts;
 mod ini;
 mod ini_numbers;
 mod key;
@@ -27,16 +28,17 @@ mod url;
 mod url_mode;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 pub use entries::{DatabaseEntry, PeerEntry, UserEntry};
 pub use error::ConfigError;
 use error::Result;
 use exposure::ListenChoice;
 pub use exposure::keeps_out;
+pub use hosts::{Aim, HostName};
 pub use keywords::{
-    AuthType, ChannelBinding, LoadBalance, LockDetection, LogFormat, PoolMode, SslCertMode, SslMode, SslNegotiation,
-    SyslogFacility, TlsVersion,
+    AuthType, ChannelBinding, LoadBalance, LockDetection, LogFormat, PoolMode, SessionAttrs, SslCertMode, SslMode,
+    SslNegotiation, SyslogFacility, TlsVersion,
 };
 pub use limits::Limits;
 pub use reference::reference;
@@ -129,17 +131,6 @@ impl Config {
         self.databases.get(name).or_else(|| self.databases.get(FALLBACK_DATABASE))
     }
 
-    /// An entry's hosts, never empty. With none given, the server's Unix socket is looked for in
-    /// `unix_socket_dir`, as PgBouncer does, or else where PostgreSQL's packages put it.
-    pub fn hosts(&self, entry: &DatabaseEntry) -> Vec<String> {
-        if !entry.host.is_empty() {
-            return entry.host.clone();
-        }
-        let packaged = Path::new("/var/run/postgresql");
-        let usual = if packaged.is_dir() { packaged } else { Path::new("/tmp") };
-        vec![self.settings.unix_socket_dir.as_deref().unwrap_or(usual).display().to_string()]
-    }
-
     /// Restores the running value of each setting that needs a restart, and names those that differed.
     fn keep_fixed(&mut self, running: &Config) -> Vec<&'static str> {
         if self.settings.listen_addr != running.settings.listen_addr {
@@ -185,7 +176,13 @@ impl Config {
         if name == RESERVED_DATABASE {
             return Err(ConfigError::new("the database name \"pgbouncer\" is reserved for the console"));
         }
-        check_port(entry.port)?;
+        entry.port.iter().try_for_each(|port| check_port(Some(*port)))?;
+        let (hosts, ports) = (entry.host.len().max(1), entry.port.len());
+        if ports > 1 && ports != hosts {
+            return Err(ConfigError::new(format!(
+                "there are {ports} ports for {hosts} hosts; give one for all, or one for each"
+            )));
+        }
         self.databases.insert(name.to_owned(), entry);
         Ok(())
     }

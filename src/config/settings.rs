@@ -142,7 +142,13 @@ settings! {
         server_connect_timeout: Duration = "15" => reload;
         /// The longest pause between attempts to connect to a server that has failed.
         server_login_retry: Duration = "1", ini "15" => reload;
-        /// How long a resolved host name is remembered.
+        /// How long a connected client's query waits while no server can take it, as during a failover.
+        failover_timeout: Duration = "30" => reload;
+        /// Keeps a standby that is further behind than this from the databases that ask for standbys; 0 is no limit.
+        max_replica_lag: Duration = "0" => reload;
+        /// How often a lone host behind a forwarder is logged in to afresh, to see whether it leads elsewhere; 0 is never.
+        host_login_period: Duration = "1" => reload;
+        /// The longest that a resolved host name is remembered.
         dns_max_ttl: Duration = "15" => reload;
         /// How long a failure to resolve a host name is remembered.
         dns_nxdomain_ttl: Duration = "15" => reload;

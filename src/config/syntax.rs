@@ -21,6 +21,7 @@ pub(super) enum Kind {
     Text,
     Path,
     List,
+    Ports,
 }
 
 impl fmt::Display for Kind {
@@ -33,6 +34,7 @@ impl fmt::Display for Kind {
             Self::Address => f.write_str("an IP address and port, such as 127.0.0.1:9432"),
             Self::Text => f.write_str("a string"),
             Self::Path => f.write_str("a path"),
+            Self::Ports => f.write_str("a whole number up to 65535, or a list with one for each host"),
             Self::List => f.write_str("a list of strings"),
         }
     }

@@ -114,10 +114,14 @@ impl File<'_> {
             (Kind::Path, DeValue::String(path)) => Some(self.resolve(path)),
             (_, DeValue::String(text)) => Some(text.to_string()),
             (Kind::Flag, DeValue::Boolean(on)) => Some(on.to_string()),
-            (Kind::Flag | Kind::Number(_) | Kind::Seconds, DeValue::Integer(number)) => {
+            (Kind::Flag | Kind::Number(_) | Kind::Ports | Kind::Seconds, DeValue::Integer(number)) => {
                 i64::from_str_radix(number.as_str(), number.radix()).ok().map(|number| number.to_string())
             }
             (Kind::Number(_) | Kind::Seconds, DeValue::Float(number)) => Some(number.as_str().to_owned()),
+            (Kind::Ports, DeValue::Array(ports)) => {
+                let ports = ports.iter().map(|port| self.text(key, kind, port.get_ref()));
+                Some(ports.collect::<Result<Vec<_>>>()?.join(","))
+            }
             (Kind::List, DeValue::Array(items)) => {
                 // A comma would split one user name into two.
                 let items = items.iter().map(|item| item.get_ref().as_str().filter(|item| !item.contains(',')));

@@ -8,6 +8,7 @@ use percent_encoding::percent_decode_str;
 
 use super::entries::{Entry, seems_to_hold_password};
 use super::error::{ConfigError, Result};
+use super::syntax::{Plain, Syntax};
 use super::{DatabaseEntry, LoadBalance, Secret, SslMode};
 
 /// Parameters that are database keys of the same name.
@@ -30,6 +31,7 @@ const ENTRY_PARAMETERS: &[&str] = &[
     "sslnegotiation",
     "sslrootcert",
     "sslsni",
+    "target_session_attrs",
     "user",
 ];
 
@@ -48,7 +50,6 @@ const SATISFIED_PARAMETERS: &[(&str, &[&str])] = &[
     ("gssencmode", &["disable", "prefer"]),
     // No server since PostgreSQL 14 compresses, whatever it is asked.
     ("sslcompression", &["0", "1"]),
-    ("target_session_attrs", &["any"]),
 ];
 
 const ENCODING_ADVICE: &str = "percent-encode any / ? @ or % in the user name and password";
@@ -110,13 +111,12 @@ impl Url {
 
     fn port(&mut self, list: &[&str]) -> Result<()> {
         let invalid = || ConfigError::new(format!("the URL's port is not a number from 1 to 65535; {ENCODING_ADVICE}"));
-        let parse = |port: &&str| if port.is_empty() { Ok(5432) } else { port.parse().map_err(|_| invalid()) };
-        let mut ports = list.iter().map(parse).collect::<Result<Vec<u16>>>()?;
-        ports.dedup();
-        if ports.len() > 1 {
-            return Err(ConfigError::new("all hosts in the URL must have the same port"));
+        let mut ports: Vec<u16> = Plain::parse(&list.join(",")).ok_or_else(invalid)?;
+        // A parameter may yet give other hosts.
+        if ports.iter().all(|port| *port == ports[0]) {
+            ports.truncate(1);
         }
-        self.entry.port = ports.pop();
+        self.entry.port = ports;
         Ok(())
     }
 

@@ -13,6 +13,7 @@ use tokio_util::codec::Decoder;
 
 use super::Stream;
 use super::options::{Delivery, delivery};
+use crate::config::Settings;
 use crate::threads::Batched;
 use crate::wire::CodecError;
 
@@ -266,6 +267,15 @@ impl Connection {
                 .with_raw(|socket| socket.set_tcp_user_timeout(Some(timeout).filter(|_| !self.is_timeout_lifted)));
         }
         self.unconfirmed = if delivery == Delivery::Done && self.outbox.is_none() { 0 } else { BULK };
+    }
+
+    /// Has the kernel probe the peer each second that it is idle, so that an address which has moved to another machine
+    /// answers with a reset. That is left alone where it would also give a silent peer up sooner.
+    pub fn probe_often(&self, settings: &Settings) {
+        if settings.tcp_keepalive && !settings.tcp_user_timeout.is_zero() {
+            let keepalive = socket2::TcpKeepalive::new().with_time(Duration::from_secs(1));
+            _ = self.stream.socket().with_raw(|socket| socket.set_tcp_keepalive(&keepalive));
+        }
     }
 
     /// Sends all of `bytes`, and empties it.

@@ -19,6 +19,11 @@ pub struct Answer {
 #[derive(Debug, Default)]
 pub struct Resolver(Mutex<BTreeMap<String, Answer>>);
 
+async fn look_up(host: &str) -> Result<Vec<IpAddr>, String> {
+    let found = tokio::net::lookup_host((host, 0)).await.map_err(|error| error.to_string())?;
+    Ok(found.map(|address| address.ip()).collect())
+}
+
 impl Resolver {
     /// `host` is a name, an address, or the directory of a Unix socket.
     pub async fn resolve(&self, host: &str, port: u16, settings: &Settings) -> Result<Vec<Address>, String> {
@@ -35,17 +40,25 @@ impl Resolver {
             (Ok(address), _) => vec![address],
             (_, Some(addresses)) => addresses?,
             (_, None) => {
-                let found = tokio::net::lookup_host((host, port)).await;
-                let addresses =
-                    found.map(|found| found.map(|address| address.ip()).collect()).map_err(|error| error.to_string());
-                let life = if addresses.is_ok() { settings.dns_max_ttl } else { settings.dns_nxdomain_ttl };
-                self.0
-                    .lock()
-                    .insert(host.into(), Answer { addresses: addresses.clone(), expires: Moment::now() + life });
+                let addresses = look_up(host).await;
+                self.remember(host, addresses.clone(), settings);
                 addresses?
             }
         };
         Ok(addresses.into_iter().map(|address| Address::Tcp(SocketAddr::new(address, port))).collect())
+    }
+
+    /// Asks again, however lately it has. A failure leaves the last answer in force.
+    pub async fn refresh(&self, host: &str, port: u16, settings: &Settings) -> Option<Vec<Address>> {
+        if self.0.lock().contains_key(host) {
+            self.remember(host, Ok(look_up(host).await.ok()?), settings);
+        }
+        self.resolve(host, port, settings).await.ok()
+    }
+
+    fn remember(&self, host: &str, addresses: Result<Vec<IpAddr>, String>, settings: &Settings) {
+        let life = if addresses.is_ok() { settings.dns_max_ttl } else { settings.dns_nxdomain_ttl };
+        self.0.lock().insert(host.into(), Answer { addresses, expires: Moment::now() + life });
     }
 
     pub fn answers(&self) -> BTreeMap<String, Answer> {

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 
 use super::server::Server;
-use super::{Client, Pool};
+use super::{Client, Placement, Pool};
 use crate::backend::{Backend, CancelKey};
 use crate::clock::{AtomicMoment, Moment};
 use crate::net::Address;
@@ -28,6 +28,7 @@ pub struct BackendInfo {
     pub id: u64,
     pub database: String,
     pub user: String,
+    pub(super) dbname: String,
     pub key: Arc<CancelKey>,
     pub local_address: Option<Address>,
     pub tls: Option<String>,
@@ -57,6 +58,7 @@ pub struct Activity {
     /// It may have a lock that no client is known to own.
     pub(super) is_suspected: AtomicBool,
     state: AtomicU8,
+    placement: AtomicU8,
     pins: AtomicU8,
     /// Its latest client.
     client: AtomicU64,
@@ -64,12 +66,20 @@ pub struct Activity {
 }
 
 impl BackendInfo {
-    pub(super) fn new(id: u64, pool: &Pool, backend: &Backend, server: Arc<Server>, now: Moment) -> BackendInfo {
+    pub(super) fn new(
+        id: u64,
+        pool: &Pool,
+        backend: &Backend,
+        server: Arc<Server>,
+        dbname: &str,
+        now: Moment,
+    ) -> BackendInfo {
         let (stream, state) = (&backend.connection.stream, AtomicU8::new(BackendState::Upkeep as u8));
         BackendInfo {
             id,
             database: pool.database.name.clone(),
             user: pool.user.name.clone(),
+            dbname: dbname.into(),
             key: backend.key.clone(),
             local_address: stream.socket().local_address(),
             tls: stream.tls().map(crate::tls::describe),
@@ -90,7 +100,7 @@ impl BackendInfo {
 
     pub fn state(&self) -> BackendState {
         use BackendState::*;
-        [Idle, Active, Upkeep, Closing, Listening][usize::from(self.activity.state.load(Ordering::Relaxed))]
+        [Idle, Active, Upkeep, Closing, Listening][usize::from(self.activity.state.load(Ordering::SeqCst))]
     }
 
     pub(super) fn set_state(&self, state: BackendState) {
@@ -113,7 +123,27 @@ impl BackendInfo {
     pub fn set_client(&self, id: u64, now: Moment) {
         self.activity.client.store(id, Ordering::Relaxed);
         self.activity.used.set(now);
-        self.set_state(BackendState::Active);
+        // Either the client sees that the locks have moved, or whoever moves them sees the client.
+        self.activity.state.store(BackendState::Active as u8, Ordering::SeqCst);
+    }
+
+    #[inline]
+    pub fn placement(&self) -> Placement {
+        Placement::from_bits_retain(self.activity.placement.load(Ordering::SeqCst))
+    }
+
+    /// Returns the one before.
+    pub(super) fn set_placement(&self, placement: Placement) -> Placement {
+        Placement::from_bits_retain(self.activity.placement.swap(placement.bits(), Ordering::SeqCst))
+    }
+
+    pub(super) fn is_on(&self, identity: &[u8]) -> bool {
+        self.server.identity == identity
+    }
+
+    /// A replication connection cannot be asked.
+    pub(super) fn may_be_on(&self, identity: &[u8]) -> bool {
+        self.is_on(identity) || self.server.identity.is_empty()
     }
 
     pub fn pins(&self) -> Pins {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::accounts::Recipient;
-use super::{Clean, Database, Lease, User, keys};
+use super::{Clean, Database, Deposal, Lease, User, keys};
 use crate::clock::{AtomicMoment, Moment};
 use crate::net::Address;
 use crate::session::{Note, Subscription, Vars};
@@ -41,6 +41,8 @@ pub enum Order {
     Retry,
     /// Its doubt may have an answer, or its backend is wanted.
     Settle,
+    /// Its backend's server no longer has the database's locks.
+    Depose(Box<Deposal>),
     /// It has left a lock on this backend. It sends the backend back if it cannot take it.
     Adopt(Box<Lease>, oneshot::Sender<Box<Lease>>),
 }

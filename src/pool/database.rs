@@ -8,9 +8,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::accounts::{CapId, Count, Limit};
-use super::{Admission, BackendInfo, HoldTimes, Order, Plan, Pool, PoolConfig, Pooler, SharedListeners};
+use super::route::Rules;
+use super::{Admission, BackendInfo, HoldTimes, Order, Plan, Pool, PoolConfig, Pooler, Route, SharedListeners};
 use crate::clock::{AtomicMoment, Moment};
-use crate::config::LoadBalance;
+use crate::config::{Aim, DatabaseEntry, Dialect, LoadBalance, SessionAttrs};
 use crate::session::Pins;
 use crate::setup::Setup;
 use crate::stats::{self, Counters, Totals};
@@ -56,6 +57,7 @@ pub struct Database {
     pub is_disabled: AtomicBool,
     pub hold_times: HoldTimes,
     pub listeners: SharedListeners,
+    pub route: Route,
     is_removed: AtomicBool,
     cap: CapId,
     admission: AtomicU8,
@@ -77,6 +79,7 @@ impl Database {
             is_disabled: AtomicBool::new(false),
             hold_times: HoldTimes::default(),
             listeners: SharedListeners::default(),
+            route: Route::default(),
             is_removed: AtomicBool::new(false),
             admission: AtomicU8::new(Admission::Open as u8),
             upkeep_resumes: AtomicMoment::default(),
@@ -99,6 +102,12 @@ impl Database {
 
     pub fn backends(&self) -> Vec<Arc<BackendInfo>> {
         self.pools().iter().flat_map(|pool| pool.backends()).collect()
+    }
+
+    /// With those of pools that have been replaced.
+    pub(super) fn all_backends(&self) -> Vec<Arc<BackendInfo>> {
+        let former = self.tenants.lock().former.clone();
+        former.iter().flat_map(|pool| pool.backends()).chain(self.backends()).collect()
     }
 
     pub fn is_removed(&self) -> bool {
@@ -181,12 +190,7 @@ impl Database {
         self.is_removed.store(entry.is_none(), Ordering::Relaxed);
         let plans = std::mem::take(&mut self.tenants.lock().plans);
         let Some(entry) = entry else { return };
-        if entry.host.len() > 1 && entry.load_balance_hosts != Some(LoadBalance::Disable) && plans.is_empty() {
-            tracing::warn!(
-                "database {} uses its hosts in turn, and each server has its own advisory locks; for failover, set load_balance_hosts = disable",
-                self.name
-            );
-        }
+        self.configure_route(setup, entry);
         let limits = setup.config.limits(entry, "", "");
         let limit = Limit::new("max_db_connections", limits.max_db_connections);
         let pinned = limits.max_pinned_connections.number();
@@ -202,6 +206,36 @@ impl Database {
             let is_replaced = was_forced && !config.is_forced;
             pool.configure(config, is_replaced);
         }
+    }
+
+    /// Before its pools take the same, so that they open nothing on a host that has left the list.
+    fn configure_route(self: &Arc<Self>, setup: &Setup, entry: &DatabaseEntry) {
+        let (config, names) = (&setup.config, setup.config.hosts(entry));
+        let preferred = config.hosts_for_locks(entry);
+        let mut home_order: Vec<usize> = (0..names.len()).collect();
+        home_order.sort_by_key(|&index| preferred.iter().position(|name| *name == names[index]));
+        let rules = Rules {
+            aim: config.aim(entry),
+            takes_turns: entry.load_balance() == LoadBalance::RoundRobin,
+            max_lag: config.limits(entry, "", "").max_replica_lag,
+            is_eager: config.databases.contains_key(&self.name)
+                && (config.dialect != Dialect::Ini || entry.target_session_attrs.is_some()),
+            home_order,
+        };
+        let asker =
+            matches!(rules.aim, Aim::Only(SessionAttrs::ReadWrite | SessionAttrs::ReadOnly)).then_some(&*self.name);
+        let hosts = names.into_iter().map(|name| self.pooler.host(name, asker)).collect();
+        self.route.configure(self, hosts, rules, entry.dbname.clone().unwrap_or_else(|| self.name.clone()));
+    }
+
+    /// Its pools, or else one for a user that the configuration gives it.
+    pub fn pools_to_ask_with(self: &Arc<Self>) -> Vec<Arc<Pool>> {
+        let (mut pools, setup) = (self.pools(), self.pooler.setup());
+        let entry = setup.config.database(&self.name).filter(|_| pools.is_empty());
+        let user = entry
+            .and_then(|entry| entry.user.as_ref().or(entry.auth_user.as_ref()).or(setup.settings().auth_user.as_ref()));
+        pools.extend(user.and_then(|user| self.pool(user)));
+        pools
     }
 
     /// No backend is opened or used for the proxy's own sake before then.

@@ -24,16 +24,29 @@ pub enum EventKind {
     Lost,
     Stray,
     Killed,
+    ServerChange,
+    TwoPrimaries,
 }
 
 impl EventKind {
-    pub const ALL: [EventKind; 8] = {
+    pub const ALL: [EventKind; 10] = {
         use EventKind::*;
-        [Abandoned, WrongUnlock, Collision, Deadlock, LongHold, Lost, Stray, Killed]
+        [Abandoned, WrongUnlock, Collision, Deadlock, LongHold, Lost, Stray, Killed, ServerChange, TwoPrimaries]
     };
 
     pub fn name(self) -> &'static str {
-        ["abandoned", "wrong_unlock", "collision", "deadlock", "long_hold", "lost", "stray", "killed"][self as usize]
+        [
+            "abandoned",
+            "wrong_unlock",
+            "collision",
+            "deadlock",
+            "long_hold",
+            "lost",
+            "stray",
+            "killed",
+            "server_change",
+            "two_primaries",
+        ][self as usize]
     }
 }
 

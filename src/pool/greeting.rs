@@ -95,14 +95,14 @@ impl Greetings {
         self.defaults.load_full()
     }
 
-    /// Takes what a backend of this profile started with, and returns an equal one that others share.
-    pub(super) fn note_origin(&self, origin: Origin, profile: &StartupProfile, since: Moment) -> Arc<Origin> {
+    /// Takes what a backend started with, and returns an equal one that others share.
+    pub(super) fn note_origin(&self, origin: Origin, shows_defaults: bool, since: Moment) -> Arc<Origin> {
         self.has_met_server.store(true, Ordering::Relaxed);
         if let Some(defaults) = self.defaults().filter(|defaults| **defaults == origin) {
             return defaults;
         }
         let origin = Arc::new(origin);
-        if profile.parameters().is_none() && since >= self.defaults_since.get() {
+        if shows_defaults && since >= self.defaults_since.get() {
             self.defaults_since.set(since);
             self.defaults.store(Some(origin.clone()));
             self.forget();

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::accounts::{Need, OwnUse, Recipient};
-use super::{BackendState, Clean, Grant, Lease, Permit, Pool, opening};
+use super::{BackendState, Clean, Grant, Lease, Permit, Placement, Pool, opening};
 use crate::backend::{ConnectError, Endpoint};
 use crate::catalog::PRELUDE;
 use crate::clock::Moment;
@@ -69,7 +69,11 @@ impl Loan {
     pub(super) fn idle(pool: &Pool, suits: impl Fn(&Lease) -> bool) -> Option<Loan> {
         let mut is_found = false;
         let select = |clean: &Clean| {
-            let is_it = !is_found && !clean.startup().is_replication() && suits(clean) && clean.fault().is_none();
+            let is_it = !is_found
+                && !clean.startup().is_replication()
+                && suits(clean)
+                && clean.fault().is_none()
+                && clean.info.placement().intersects(Placement::SERVES | Placement::TAKES_LOCKS);
             is_found |= is_it;
             if is_it {
                 // Before anyone can see that it is gone.
@@ -110,7 +114,7 @@ impl Loan {
         let (config, deadline) = (pool.config(), Instant::now() + wait);
         let suits = |lease: &Lease| match endpoint {
             Some(endpoint) => lease.info.key.endpoint == *endpoint,
-            None => Arc::ptr_eq(&lease.server_database, &config.server_database),
+            None => Arc::ptr_eq(&lease.server_database, &config.server_database) && !lease.info.placement().is_empty(),
         };
         if let Some(loan) = Loan::idle(pool, suits) {
             return Ok(loan);
@@ -148,7 +152,9 @@ impl Loan {
     pub(super) async fn new_login(pool: &Arc<Pool>, profile: StartupProfile) -> Result<Loan, ConnectError> {
         let (permit, began) = (own_permit(pool, OwnUse::Query, Instant::now() + LOGIN_PATIENCE).await?, Moment::now());
         let mut loan = Loan::connect(permit, None, profile).await?;
-        opening::prepare(&mut loan, &pool.config(), began).await.map_err(ConnectError::Unreachable)?;
+        opening::prepare(&mut loan, &pool.config(), began)
+            .await
+            .map_err(|failure| ConnectError::Unreachable(failure.reason))?;
         Ok(loan)
     }
 
@@ -159,7 +165,11 @@ impl Loan {
     ) -> Result<Loan, ConnectError> {
         let (pool, id) = (permit.pool(), permit.pool().database.pooler.new_id());
         let config = pool.config();
-        let backend = opening::connect(pool, &config, id, &profile.into(), endpoint).await?;
+        let profile = profile.into();
+        let backend = match endpoint {
+            Some(endpoint) => opening::dial(pool, &config, endpoint, &profile).await?,
+            None => opening::connect(pool, &config, id, &profile).await?,
+        };
         let lease = Lease::new(backend, permit, id, Arc::default(), &config);
         lease.info.retire("lockkeeper's own query is done");
         Ok(Loan::new(lease, false))
@@ -213,16 +223,17 @@ pub(super) async fn own_permit(pool: &Arc<Pool>, purpose: OwnUse, deadline: Inst
 }
 
 /// Runs one query on the server at `endpoint`, or on any. Names in `sql` are `pg_catalog`'s.
+/// Returns where it ran.
 pub async fn run(
     pool: &Arc<Pool>,
     endpoint: Option<&Endpoint>,
     sql: &str,
     on_row: impl FnMut(&[&[u8]]),
-) -> Result<(), Report> {
+) -> Result<Endpoint, Report> {
     let failure = |message: String| Report::error(sqlstate::CONNECTION_FAILURE, message);
     let mut loan = Loan::soon(pool, endpoint, TIMEOUT).await.map_err(|error| failure(error.report().to_string()))?;
     match timeout(TIMEOUT, loan.backend.query(&format!("{READ_COMMITTED}{PRELUDE}{sql}"), on_row)).await {
-        Ok(answer) => answer.map_err(|error| failure(error.to_string())),
+        Ok(answer) => answer.map(|()| loan.info.key.endpoint.clone()).map_err(|error| failure(error.to_string())),
         Err(_) => Err(failure("the server did not answer in time".into())),
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::catalog_refresh::{self, Activity};
-use super::{BackendState, Clean, Loan, Pool, PoolConfig, Pooler, stray, sweep};
+use super::{BackendState, Clean, Loan, Pool, PoolConfig, Pooler, route, stray, sweep};
 use crate::clock::Moment;
 use crate::stats::Count;
 
@@ -37,10 +37,11 @@ pub async fn run(pooler: Arc<Pooler>) {
 }
 
 /// `queries` has each database's count at the last tick.
-fn tick(pooler: &Pooler, queries: &mut HashMap<String, u64>, now: Moment) {
+fn tick(pooler: &Arc<Pooler>, queries: &mut HashMap<String, u64>, now: Moment) {
     let setup = pooler.setup();
     let settings = setup.settings();
     pooler.review();
+    route::tend(pooler, now);
     for database in pooler.databases() {
         let is_automatic = !setup.config.databases.contains_key(&database.name);
         let lives = [Some(settings.pool_idle_timeout), is_automatic.then_some(settings.autodb_idle_timeout)];
@@ -106,8 +107,8 @@ async fn read_room(pool: Arc<Pool>) {
 async fn follow_names(pooler: Arc<Pooler>) {
     let setup = pooler.setup();
     for info in pooler.pools().iter().flat_map(|pool| pool.backends()).filter(|info| info.address().ip().is_some()) {
-        let (endpoint, port) = (&info.key.endpoint, info.address().host_and_port().1);
-        let addresses = pooler.resolver.resolve(&endpoint.host, port, setup.settings()).await;
+        let endpoint = &info.key.endpoint;
+        let addresses = pooler.resolver.resolve(&endpoint.host, endpoint.port, setup.settings()).await;
         if addresses.is_ok_and(|addresses| !addresses.contains(&endpoint.address)) {
             info.retire("its host name has a new address");
         }

@@ -8,11 +8,11 @@ use std::time::Duration;
 use super::accounts::{self, EntryId};
 use super::server::Server;
 use super::stray::{self, Visits};
-use super::{BackendInfo, BackendState, Client, Pool, PoolConfig, ServerDatabase, SharedCheck};
+use super::{BackendInfo, BackendState, Client, Placement, Pool, PoolConfig, ServerDatabase, SharedCheck};
 use crate::backend::Backend;
 use crate::clock::Moment;
 use crate::config::PoolMode;
-use crate::session::{Origin, PinKind, Pins, Profile, StartupProfile};
+use crate::session::{AUTHORIZATION, LockGate, Origin, PinKind, Pins, Profile, ROLE, StartupProfile};
 use crate::stats::Count;
 
 const SCRUB_TIMEOUT: Duration = Duration::from_secs(1);
@@ -81,13 +81,14 @@ impl Lease {
     ) -> Box<Lease> {
         let (pool, heard) = (&permit.pool, Moment::now());
         let definitions = server.definitions(&config.target.dbname);
-        let info = Arc::new(BackendInfo::new(id, pool, &backend, server, heard));
+        let info = Arc::new(BackendInfo::new(id, pool, &backend, server, &config.target.dbname, heard));
         if config.setup.settings().log_connections {
             let local = info.local_address.as_ref().unwrap_or(info.address());
             tracing::info!("{info} new connection to server (from {local})");
         }
         pool.database.counters().add(Count::Connects, 1);
         pool.list(permit.entry, info.clone());
+        pool.database.route.place(&info);
         let server_database = config.server_database.clone();
         Box::new(Lease {
             backend,
@@ -119,7 +120,22 @@ impl Lease {
 
     #[inline]
     pub fn suits(&self, profile: &Profile) -> bool {
-        self.backend.link.state().suits(profile)
+        self.backend.link.state().suits(profile) && self.info.placement().suits(profile.needs_home)
+    }
+
+    #[inline]
+    pub fn lock_gate(&self) -> LockGate {
+        match self.info.placement().contains(Placement::HOME) {
+            false => LockGate::Away,
+            true if self.pool().database.route.is_fenced() => LockGate::Fenced,
+            true => LockGate::Open,
+        }
+    }
+
+    /// Whether a query of the proxy's would find what it does on a new backend.
+    pub(super) fn has_harmless_settings(&self) -> bool {
+        let names = [ROLE, AUTHORIZATION, b"statement_timeout", b"default_transaction_read_only"];
+        names.into_iter().all(|name| self.backend.link.state().settings().get(name).is_none())
     }
 
     pub(super) fn origin(&self) -> &Arc<Origin> {
@@ -239,8 +255,13 @@ impl Lease {
             tracing::info!("{} closing because: {reason} (age={age}s)", self.info);
         }
         config.dialer.threads.clone().spawn(async move {
-            stray::before_close(&mut self).await;
+            let is_abandoned = self.info.placement().contains(Placement::ABANDONED);
+            if !is_abandoned {
+                stray::before_close(&mut self).await;
+            }
             let Lease { backend, permit, .. } = *self;
+            // Its server may be silent, and its place is needed on the new one.
+            let permit = Some(permit).filter(|_| !is_abandoned);
             backend.close(&config.dialer).await;
             drop(permit);
         });

@@ -23,6 +23,7 @@ mod plan;
 #[expect(clippy::module_inception)]
 mod pool;
 mod pooler;
+mod route;
 mod server;
 mod server_database;
 mod shared_check;
@@ -45,6 +46,7 @@ pub use parking::Turn;
 pub use plan::{Plan, PoolConfig};
 pub use pool::{Pool, Wish};
 pub use pooler::{Pooler, Shutdown};
+pub use route::{Condition, Deposal, HostReport, Placement, Route};
 pub use server_database::ServerDatabase;
 pub use shared_check::{LONGEST_DOUBT, Lead, Pace, Round, SharedCheck};
 pub use vacancy::{Vacancy, vacate};

@@ -1,16 +1,29 @@
 //! Opens a backend for a pool, and makes it ready for its first client.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
+use super::route::{self, Host};
 use super::server::Server;
-use super::{BackendState, Clean, Lease, Permit, Pool, PoolConfig, catalog_refresh};
+use super::{Clean, Lease, Permit, Placement, Pool, PoolConfig, catalog_refresh};
 use crate::backend::{Backend, ConnectError, Endpoint, LoginFingerprint, QueryError, read_baseline};
 use crate::clock::Moment;
-use crate::config::{LoadBalance, PoolMode};
+use crate::config::PoolMode;
 use crate::net::descriptors;
 use crate::session::Profile;
 use crate::wire::{Report, sqlstate};
+
+/// Why a backend that has logged in cannot serve.
+pub struct Unready {
+    pub reason: String,
+    /// It was `connect_query` that failed, which may be meant to rule the host out.
+    is_rejected: bool,
+}
+
+impl From<String> for Unready {
+    fn from(reason: String) -> Unready {
+        Unready { reason, is_rejected: false }
+    }
+}
 
 pub async fn fill(permit: Permit, mut profile: Profile) {
     let (pool, entry, began) = (permit.pool().clone(), permit.entry(), Moment::now());
@@ -24,7 +37,7 @@ pub async fn fill(permit: Permit, mut profile: Profile) {
             pool.accounts(|accounts| accounts.failed(entry, error, Moment::now()));
         }
     };
-    let mut backend = match connect(&pool, &config, id, &profile, None).await {
+    let mut backend = match connect(&pool, &config, id, &profile).await {
         Ok(backend) => backend,
         Err(error) => return note_failure(error),
     };
@@ -37,16 +50,26 @@ pub async fn fill(permit: Permit, mut profile: Profile) {
     };
     let server = in_time(&config, read).await;
     let mut lease = Lease::new(backend, permit, id, server.clone().unwrap_or_default(), &config);
-    let prepared = if let Err(failure) = server { Err(failure) } else { prepare(&mut lease, &config, began).await };
+    let prepared = match server {
+        Err(failure) => Err(failure.into()),
+        Ok(_) if !lease.info.placement().suits(profile.needs_home) && pool.config().target == config.target => {
+            Err(format!("{} leads to a server that does not suit", lease.info.key.endpoint.name()).into())
+        }
+        Ok(_) => prepare(&mut lease, &config, began).await,
+    };
     let (lease, failure) = match prepared {
         Ok(fingerprint) => match lease.into_clean() {
             Ok(clean) => return offer(clean, &config, fingerprint, began),
-            Err(dirty) => (dirty, "it did not answer in time".into()),
+            Err(dirty) => (dirty, String::from("it did not answer in time").into()),
         },
         Err(failure) => (lease, failure),
     };
-    lease.close(&failure);
-    note_failure(ConnectError::Unreachable(failure));
+    let has_other_host =
+        failure.is_rejected && !profile.needs_home && pool.database.route.reject(&pool.database, &lease.info);
+    lease.close(&failure.reason);
+    if !has_other_host {
+        note_failure(ConnectError::Unreachable(failure.reason));
+    }
 }
 
 fn offer(mut clean: Clean, config: &PoolConfig, fingerprint: LoginFingerprint, began: Moment) {
@@ -68,7 +91,7 @@ pub async fn in_time<T>(config: &PoolConfig, step: impl Future<Output = Result<T
 }
 
 /// All that must happen before a client's first statement, on a backend whose login `began` then.
-pub async fn prepare(lease: &mut Lease, config: &PoolConfig, began: Moment) -> Result<LoginFingerprint, String> {
+pub async fn prepare(lease: &mut Lease, config: &PoolConfig, began: Moment) -> Result<LoginFingerprint, Unready> {
     if lease.startup().is_replication() {
         return Ok(LoginFingerprint::default());
     }
@@ -85,43 +108,74 @@ pub async fn prepare(lease: &mut Lease, config: &PoolConfig, began: Moment) -> R
         catalog_refresh::before_first_use(lease).await.map_err(|error| error.to_string())?;
         login_settings = Some(lease.server_database.catalog.snapshot().login_settings.clone());
     }
-    let initialize = lease.backend.initialize(config.target.connect_query.as_deref(), login_settings.as_deref());
-    let origin = pool.greetings.note_origin(in_time(config, initialize).await?, lease.startup(), began);
+    let placement = lease.info.placement();
+    let is_strict =
+        config.target.hosts.len() > 1 && !placement.contains(Placement::HOME) && !lease.info.server.identity.is_empty();
+    let initialize =
+        lease.backend.initialize(config.target.connect_query.as_deref(), login_settings.as_deref(), is_strict);
+    let is_rejected = config.target.connect_query.is_some();
+    let origin = in_time(config, initialize).await.map_err(|reason| Unready { reason, is_rejected })?;
+    // Clients are greeted by a server that gets their statements.
+    let shows_defaults = is_plain && placement.contains(Placement::SERVES);
+    let origin = pool.greetings.note_origin(origin, shows_defaults, began);
     lease.set_origin(origin, fingerprint.has_trigger());
     catalog_refresh::before_first_use(lease).await.map_err(|error| error.to_string())?;
     Ok(fingerprint)
 }
 
-/// Connects to `endpoint`, or else tries each address of each host.
+pub async fn dial(
+    pool: &Pool,
+    config: &PoolConfig,
+    endpoint: &Endpoint,
+    profile: &Profile,
+) -> Result<Backend, ConnectError> {
+    if !descriptors::has_room_for_backend() {
+        return Err(Report::fatal(sqlstate::TOO_MANY_CONNECTIONS, "lockkeeper is out of file descriptors").into());
+    }
+    config.dialer.connect(&config.target, endpoint, &pool.secrets(config), profile).await
+}
+
+/// Tries each host that the route has for this profile. A server that has been replaced is not waited for.
 pub async fn connect(
+    pool: &Arc<Pool>,
+    config: &PoolConfig,
+    id: u64,
+    profile: &Profile,
+) -> Result<Backend, ConnectError> {
+    let route = &pool.database.route;
+    let mut failure = ConnectError::Unreachable("there is no host".into());
+    for host in route.candidates(pool, profile.needs_home).await? {
+        let mut backend = tokio::select! {
+            biased;
+            result = connect_to(&host, pool, config, id, profile) => match result {
+                Ok(backend) => backend,
+                Err(error) => {
+                    failure = error;
+                    continue;
+                }
+            },
+            () = route.leaves(&host, profile.needs_home) => {
+                return Err(ConnectError::Unreachable(format!("{} is no longer the server to use", host.name)));
+            }
+        };
+        if !profile.startup.is_replication() {
+            in_time(config, host.meet(&mut backend, &pool.database.pooler)).await.map_err(ConnectError::Unreachable)?;
+        }
+        return Ok(backend);
+    }
+    Err(failure)
+}
+
+/// Tries each address of one host.
+async fn connect_to(
+    host: &Arc<Host>,
     pool: &Pool,
     config: &PoolConfig,
     id: u64,
     profile: &Profile,
-    endpoint: Option<&Endpoint>,
 ) -> Result<Backend, ConnectError> {
-    let (target, pooler) = (&config.target, &pool.database.pooler);
-    let dial = async |endpoint: &Endpoint| {
-        if !descriptors::has_room_for_backend() {
-            return Err(Report::fatal(sqlstate::TOO_MANY_CONNECTIONS, "lockkeeper is out of file descriptors").into());
-        }
-        config.dialer.connect(target, endpoint, &pool.secrets(config), profile).await
-    };
-    if let Some(endpoint) = endpoint {
-        return dial(endpoint).await;
-    }
-    let takes_turns = config.load_balance == LoadBalance::RoundRobin;
-    let is_failover = !takes_turns && target.hosts.len() > 1;
-    // Each host has its own locks, so none is left while a backend there is alive.
-    let backends = if is_failover { pooler.backends_at(&config.server_database) } else { vec![] };
-    let live = backends.iter().find(|info| info.state() != BackendState::Closing);
-    let (first, count) =
-        match live.and_then(|info| target.hosts.iter().position(|host| *host == info.key.endpoint.host)) {
-            Some(current) => (current, 1),
-            None => (pool.next_host.fetch_add(takes_turns.into(), Ordering::Relaxed), target.hosts.len()),
-        };
     let log = |place: &dyn std::fmt::Display, error: &ConnectError| {
-        let label = format!("S-{id}: {}/{}@{place}", pool.database.name, target.user);
+        let label = format!("S-{id}: {}/{}@{place}", pool.database.name, config.target.user);
         if let ConnectError::Refused(report) = error {
             tracing::warn!("{label} server login failed: {} {report}", report.severity.name());
         }
@@ -132,33 +186,22 @@ pub async fn connect(
         };
         tracing::warn!("{label} closing because: {reason} (age=0s)");
     };
-    let mut failure = ConnectError::Unreachable("there is no host".into());
-    for index in (first..).take(count).map(|index| index % target.hosts.len()) {
-        let host = &target.hosts[index];
-        let addresses =
-            pooler.resolver.resolve(host, target.port, config.setup.settings()).await.unwrap_or_else(|error| {
-                failure = ConnectError::Unreachable(format!("server DNS lookup failed: {error}"));
-                log(host, &failure);
-                Default::default()
-            });
-        for address in addresses {
-            let endpoint = Endpoint { host: host.clone(), address };
-            failure = match dial(&endpoint).await {
-                Ok(backend) if takes_turns => return Ok(backend),
-                Ok(backend) => {
-                    pool.next_host.store(index, Ordering::Relaxed);
-                    return Ok(backend);
-                }
-                Err(error) => error,
-            };
-            log(&endpoint.address, &failure);
-            // A host that refuses is in service.
-            match !failure.is_passing() || failure.is_server_full() {
-                true if is_failover => return Err(failure),
-                true => break,
-                false => {}
-            }
+    let pooler = &pool.database.pooler;
+    let mut failure = ConnectError::Unreachable("the host has no address".into());
+    for endpoint in route::endpoints(host, config, pooler).await.inspect_err(|error| log(&host.name.host, error))? {
+        failure = match dial(pool, config, &endpoint, profile).await {
+            Ok(backend) => return Ok(backend),
+            Err(error) => error,
+        };
+        log(&endpoint.address, &failure);
+        // A host that refuses is in service.
+        if !failure.is_passing() || failure.is_server_full() {
+            return Err(failure);
         }
+    }
+    // A host in a list has a connection of its own to judge it by.
+    if !pool.database.route.must_ask() && !matches!(failure, ConnectError::Timeout) {
+        host.note_failure(failure.clone(), pooler);
     }
     Err(failure)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Database, Pool, ServerDatabase};
 use crate::auth::Credential;
 use crate::backend::{Dialer, Target};
-use crate::config::{ChannelBinding, DatabaseEntry, Limits, LoadBalance, LockDetection};
+use crate::config::{ChannelBinding, DatabaseEntry, Limits, LockDetection};
 use crate::session::{Directory, Policy};
 use crate::setup::Setup;
 
@@ -17,7 +17,6 @@ pub struct PoolConfig {
     pub dialer: Dialer,
     pub(super) target: Target,
     pub(super) credential: Option<Credential>,
-    pub(super) load_balance: LoadBalance,
     /// The database names its own user, so its pool is wanted even with no client.
     pub(super) is_forced: bool,
 }
@@ -47,7 +46,6 @@ impl PoolConfig {
         ];
         let target = Target {
             hosts: config.hosts(entry),
-            port: entry.port(),
             dbname: entry.dbname.clone().unwrap_or_else(|| database.name.clone()),
             user: server_user.into(),
             parameters: parameters.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?))).collect(),
@@ -73,7 +71,6 @@ impl PoolConfig {
             setup: setup.clone(),
             dialer: Dialer { config: config.clone(), threads: database.pooler.threads.clone() },
             credential: own_password.or_else(|| setup.credentials.get(server_user).cloned()),
-            load_balance: entry.load_balance_hosts.unwrap_or(LoadBalance::RoundRobin),
             is_forced,
             target,
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering, fence};
+use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -42,8 +42,6 @@ pub struct Pool {
     first_offer: AtomicMoment,
     /// Held while it is asked for a backend for upkeep.
     pub(super) upkeep: Arc<tokio::sync::Mutex<()>>,
-    /// The host to try first.
-    pub(super) next_host: AtomicUsize,
     /// Until then, no more long waits are logged.
     quiet_until: AtomicMoment,
     /// When it last had a client.
@@ -86,7 +84,7 @@ impl Pool {
         let pool = Arc::new_cyclic(|pool| {
             let (pooler, caps) = (&database.pooler, caps(&database, &user, vec![]));
             let (id, lanes) = pooler.accounts(|all| all.add_pool(pool.clone(), caps, pooler.threads.workers().len()));
-            let (greetings, logins, upkeep, next_host, backends, learned) = Default::default();
+            let (greetings, logins, upkeep, backends, learned) = Default::default();
             let (registry, used) = (Registry::new(pooler.statement_memory.clone()), AtomicMoment::new(Moment::now()));
             let config = ArcSwap::from_pointee(config);
             Pool {
@@ -99,7 +97,6 @@ impl Pool {
                 first_offer: AtomicMoment::new(Moment::NEVER),
                 quiet_until: AtomicMoment::default(),
                 upkeep,
-                next_host,
                 used,
                 id,
                 lanes,
@@ -191,6 +188,13 @@ impl Pool {
     /// The same, if time alone will not mend it.
     pub(super) fn refusal(&self) -> Option<ConnectError> {
         self.accounts(|accounts| accounts.outage(self.id).filter(|error| !error.is_passing()).cloned())
+    }
+
+    /// The same, if the server is away.
+    pub fn server_outage(&self) -> Option<ConnectError> {
+        self.accounts(|accounts| {
+            accounts.outage(self.id).filter(|error| error.is_passing() && !error.is_server_full()).cloned()
+        })
     }
 
     /// What a client waits for: a pin permit of this kind, or else a backend.
@@ -324,15 +328,29 @@ impl Pool {
         taken
     }
 
+    /// Its backends have been placed anew. With `can_serve`, a server that failed is no longer the one to try.
+    pub(super) fn follow_route(&self, can_serve: bool) {
+        self.close_retired();
+        if can_serve {
+            self.accounts(|accounts| accounts.forget_outage(self.id));
+        }
+        self.serve();
+    }
+
+    pub(super) fn close_retired(&self) {
+        for clean in self.extract(|clean| clean.info.retirement().is_some()) {
+            let reason = clean.info.retirement().unwrap_or_default();
+            clean.into_lease().close(reason);
+        }
+    }
+
     /// Each backend is closed as soon as no client needs it.
     pub fn retire_all(&self, reason: &'static str) {
         for info in &self.backends() {
             info.retire(reason);
         }
         self.accounts(|accounts| accounts.note_retirement(self.id));
-        for clean in self.extract(|clean| clean.info.retirement().is_some()) {
-            clean.into_lease().close(reason);
-        }
+        self.close_retired();
         self.forget_refusals();
     }
 }

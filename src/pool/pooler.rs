@@ -9,13 +9,14 @@ use dashmap::{DashMap, Entry};
 use parking_lot::{Mutex, RwLock};
 
 use super::accounts::{Accounts, Action, CapId, Count, Limit};
+use super::route::Host;
 use super::server::Server;
-use super::{Admission, BackendInfo, Clean, Client, Database, Events, Order, Permit, Pool, Registered};
+use super::{Admission, BackendInfo, BackendState, Clean, Client, Database, Events, Order, Permit, Pool, Registered};
 use super::{ServerDatabase, User, janitor, keys, opening};
 use crate::auth::CONSOLE;
 use crate::backend::Target;
 use crate::clock::{AtomicMoment, Moment};
-use crate::config::FALLBACK_DATABASE;
+use crate::config::{FALLBACK_DATABASE, HostName};
 use crate::net::Resolver;
 use crate::session::{MemoryBudget, Profile};
 use crate::setup::Setup;
@@ -25,8 +26,10 @@ use crate::wire::{Report, sqlstate};
 /// So many pids in a row are taken only if nearly all are.
 const MOST_PID_TRIES: usize = 100;
 
-/// The hosts, the port and the database's name there.
-type ServerDatabaseKey = (Vec<String>, u16, String);
+/// The hosts, and the database's name there.
+type ServerDatabaseKey = (Vec<HostName>, String);
+/// With the database that asks it, if that depends on whether its own sessions may write.
+type HostKey = (HostName, Option<String>);
 
 /// What a graceful shutdown waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,6 +54,7 @@ pub struct Pooler {
     cap: CapId,
     /// By what each says of itself.
     servers: Mutex<HashMap<Vec<u8>, Weak<Server>>>,
+    hosts: Mutex<HashMap<HostKey, Weak<Host>>>,
     /// By pid.
     clients: DashMap<u32, Arc<Client>, foldhash::fast::RandomState>,
     client_count: AtomicUsize,
@@ -88,6 +92,7 @@ impl Pooler {
             accounts: Mutex::new(accounts),
             has_pin_waiters: AtomicBool::new(false),
             servers: Mutex::default(),
+            hosts: Mutex::default(),
             clients: DashMap::default(),
             client_count: AtomicUsize::new(0),
             databases: RwLock::default(),
@@ -213,12 +218,25 @@ impl Pooler {
     }
 
     pub(super) fn server_database(&self, target: &Target) -> Arc<ServerDatabase> {
-        let key = (target.hosts.clone(), target.port, target.dbname.clone());
+        let key = (target.hosts.clone(), target.dbname.clone());
         shared(&self.server_databases, key, || ServerDatabase::new(target))
     }
 
     pub(super) fn server(&self, identity: Vec<u8>) -> Arc<Server> {
-        shared(&self.servers, identity, Server::default)
+        shared(&self.servers, identity.clone(), || Server::new(identity))
+    }
+
+    pub(super) fn has_backends_on(&self, identity: &[u8]) -> bool {
+        let is_there = |info: &Arc<BackendInfo>| info.is_on(identity) && info.state() != BackendState::Closing;
+        self.pools().iter().any(|pool| pool.backends().iter().any(is_there))
+    }
+
+    pub(super) fn host(&self, name: HostName, asker: Option<&str>) -> Arc<Host> {
+        shared(&self.hosts, (name.clone(), asker.map(Into::into)), || Host::new(name))
+    }
+
+    pub(super) fn hosts(&self) -> Vec<Arc<Host>> {
+        self.hosts.lock().values().filter_map(Weak::upgrade).collect()
     }
 
     /// Forgets the databases, users and servers that nothing refers to.
@@ -232,6 +250,7 @@ impl Pooler {
         self.users.lock().retain(|_, user| Arc::strong_count(user) > 1);
         self.server_databases.lock().retain(|_, known| known.strong_count() > 0);
         self.servers.lock().retain(|_, known| known.strong_count() > 0);
+        self.hosts.lock().retain(|_, known| known.strong_count() > 0);
     }
 
     /// Counts and lists a client, unless a limit forbids it. `limits` are for all clients, for its

@@ -19,6 +19,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Server {
+    /// Empty for a connection that has not asked.
+    pub identity: Vec<u8>,
     /// One for `max_connections`, and one for each database and role that has a limit.
     caps: Mutex<HashMap<Vec<u8>, CapId>>,
     /// `None` while nothing watches them.
@@ -62,6 +64,10 @@ impl Lockers {
 }
 
 impl Server {
+    pub fn new(identity: Vec<u8>) -> Server {
+        Server { identity, ..Server::default() }
+    }
+
     /// Asks a backend which server it is on and how much room that has, and tells the accounts.
     pub async fn read(backend: &mut Backend, pool: &Pool, entry: EntryId) -> Result<Arc<Server>, QueryError> {
         let located = pool.accounts(|accounts| accounts.located());

@@ -170,8 +170,13 @@ async fn end_suspects(lease: &Lease, stray: &Stray) {
     for client in suspects {
         client.kill(report.clone());
     }
+    await_farewells(suspects).await;
+}
+
+/// Returns once each of these clients, which are being ended, has had its FATAL.
+pub async fn await_farewells(clients: &[Arc<Client>]) {
     let deadline = Moment::now() + FAREWELL;
-    for client in suspects {
+    for client in clients {
         while client.database.pooler.client_by_key(client.key).is_some() && Moment::now() < deadline {
             sleep(CLOCK_SLACK).await;
         }

@@ -99,8 +99,7 @@ impl Vacating {
 
     /// A host that is spelled differently is known only once a backend has been opened there.
     fn leads_here(&self, config: &PoolConfig) -> bool {
-        let has_host =
-            config.target.hosts.contains(&self.endpoint.host) && config.target.port == self.pool.config().target.port;
+        let has_host = config.target.hosts.contains(&self.endpoint.name());
         let has_server = || self.server.as_ref().is_some_and(|server| config.server_database.is_on(server));
         self.has_name(config) && (has_host || has_server())
     }
@@ -140,9 +139,7 @@ impl Vacating {
                 for info in pool.backends().iter().filter(|info| info.state() != BackendState::Active) {
                     info.retire(REASON);
                 }
-                for clean in pool.extract(|clean| clean.info.retirement().is_some()) {
-                    clean.into_lease().close(REASON);
-                }
+                pool.close_retired();
             }
         }
     }

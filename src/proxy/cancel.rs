@@ -91,8 +91,11 @@ async fn forward(proxy: &Proxy, id: u16, key: &[u8]) -> Result<(), String> {
         .ok_or("cancel_wait_timeout")?;
     let (dialer, mut result) = (Dialer { config: config.clone(), threads: pooler.threads.clone() }, Ok(()));
     for address in pooler.resolver.resolve(&host, peer.port(), &config.settings).await? {
-        let request =
-            CancelKey { endpoint: Endpoint { host: host.clone(), address }, key: key.to_vec().into(), tls: None };
+        let request = CancelKey {
+            endpoint: Endpoint { host: host.clone(), port: peer.port(), address },
+            key: key.to_vec().into(),
+            tls: None,
+        };
         result = request.send(&dialer).await.map_err(|error| error.to_string());
         if result.is_ok() {
             break;

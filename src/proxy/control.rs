@@ -139,7 +139,7 @@ impl Proxy {
     }
 
     fn has_backends(&self, database: Option<&Arc<Database>>) -> bool {
-        self.scope(database).iter().any(|database| database.connection_count() > 0)
+        self.scope(database).iter().any(|database| database.connection_count() > 0 || database.route.has_checks())
     }
 
     fn set_paused(&self, database: Option<&Arc<Database>>, paused: bool) {

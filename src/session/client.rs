@@ -76,6 +76,8 @@ pub struct Session {
     pub(super) skipping: bool,
     /// The signal that its next statement asks for has been sent.
     pub(super) has_signalled: bool,
+    /// Its next statement has left a backend that was on the wrong server.
+    pub(super) is_sent_home: bool,
     pub(super) postponed: Option<Box<Postponed>>,
     pub(super) subscription: Option<Arc<Subscription>>,
 }
@@ -85,7 +87,7 @@ impl Session {
         Session {
             id,
             pid,
-            profile: Profile { startup, defined: origin.defined().clone(), is_strict: false },
+            profile: Profile { startup, defined: origin.defined().clone(), ..Profile::default() },
             settings: origin.initial().clone(),
             told: origin.parameters().clone(),
             dialect: origin.dialect(),
@@ -97,6 +99,7 @@ impl Session {
             unwanted: 0,
             skipping: false,
             has_signalled: false,
+            is_sent_home: false,
             postponed: None,
             subscription: None,
         }

@@ -8,7 +8,7 @@ use bytes::BytesMut;
 use super::client::Judged;
 use super::message::{Message, runs_alone};
 use super::prepared::{Entry, Stamp};
-use super::{Context, Note, PinKind, Session, Signal};
+use super::{Context, HomeNeed, Note, PinKind, Session, Signal};
 use crate::sql::{CallSite, Command, Effects, Verdict};
 use crate::stats::Count;
 use crate::wire::reply::{self, CLOSE_COMPLETE, PARSE_COMPLETE, Status};
@@ -16,7 +16,7 @@ use crate::wire::request::{self, *};
 use crate::wire::{Report, put_frame};
 
 /// A statement with none of these, and no details, takes any backend.
-const NEEDS_MORE: Effects = PinKind::EFFECTS.union(Effects::READS_SEQUENCE);
+const NEEDS_MORE: Effects = HomeNeed::EFFECTS.union(Effects::READS_SEQUENCE);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub struct Demand {
@@ -27,6 +27,9 @@ pub struct Demand {
     /// It asks for `currval` or `lastval`, which only the backend that the client last had can give.
     pub reads_sequence: bool,
     pub signal: Option<Signal>,
+    pub home: HomeNeed,
+    /// It has been on the wrong server already.
+    pub is_sent_home: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -77,7 +80,8 @@ pub fn examine(
                         Some(_) => Demand { pin: demand.pin.map(|kind| kind.max(PinKind::Lock)), ..demand },
                     };
                     session.review_profile(cx);
-                    return Ok((at, Examined::NeedsBackend(demand)));
+                    let is_sent_home = std::mem::take(&mut session.is_sent_home);
+                    return Ok((at, Examined::NeedsBackend(Demand { is_sent_home, ..demand })));
                 }
             }
         }
@@ -110,6 +114,7 @@ fn demand(
                 |entry: &mut Entry| of_bind(&entry.judged().verdict, entry.statement().text(), &bind, following, cx);
             return Ok(Some(session.statement(bind.statement).map(demand).unwrap_or_default()));
         }
+        QUERY => return Ok(Some(Demand { home: HomeNeed::Maybe, ..Demand::default() })),
         _ => return Ok(Some(Demand::default())),
     };
     let judged = session.examined.take().unwrap_or_else(|| Judged::new(text, session.dialect, cx));
@@ -169,6 +174,8 @@ fn of_statement(verdict: &Verdict, bytes: Option<[&[u8]; 2]>, cx: &Context<'_>) 
         blocking_call: bytes.filter(|_| parks).map(|bytes| KEYS.hash_one(bytes)),
         reads_sequence: verdict.effects.contains(Effects::READS_SEQUENCE),
         signal: bytes.and_then(|_| Signal::of(verdict, &[])),
+        home: HomeNeed::of(verdict, cx),
+        is_sent_home: false,
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Profile {
     pub defined: Names,
     /// Nobody may have named any other on the backend, since it must read NULL.
     pub is_strict: bool,
+    /// It must be on the server that has the database's advisory locks.
+    pub needs_home: bool,
 }
 
 impl From<StartupProfile> for Profile {

@@ -51,6 +51,7 @@ pub fn render(proxy: &Proxy) -> prometheus::Result<String> {
     }
     let listeners = Listeners::by_database(pooler);
     for database in pooler.databases().iter().filter(|database| shown::database(database, &setup)) {
+        add_hosts(&mut out, database);
         add_pins(&mut out, database, &pins);
         add_listeners(&mut out, database, listeners.get(&database.name).unwrap_or(&Listeners::default()));
         add_traffic(&mut out, database);
@@ -103,6 +104,31 @@ fn add_pool(out: &mut Exposition, Usage { row, outage, is_paused, .. }: &Usage) 
     out.gauge("pool_connect_failing", "1 if the last try to open a backend failed.", &labels, outage.is_some().into());
     let wait = clients.max_wait.as_secs_f64();
     out.gauge("longest_wait_seconds", "The longest wait for a backend that is going on.", &labels, wait);
+}
+
+fn add_hosts(out: &mut Exposition, database: &Database) {
+    let (labels @ [label], mut hosts) = ([("database", database.name.as_str())], database.route.reports());
+    let is_missing = hosts.iter().any(|host| host.sighting.was_primary())
+        && !hosts.iter().any(|host| host.is_home && host.sighting.live().is_some_and(|status| !status.is_standby));
+    out.gauge(
+        "primary_missing",
+        "1 if it has had a primary, and none that can be used answers.",
+        &labels,
+        is_missing.into(),
+    );
+    out.gauge("primaries", "How many of its servers take writes.", &labels, database.route.primaries() as f64);
+    hosts.sort_by(|one, other| one.name.cmp(&other.name));
+    hosts.dedup_by(|one, other| one.name == other.name);
+    for host in hosts {
+        let name = host.name.to_string();
+        let labels @ [_, name] = [label, ("host", name.as_str())];
+        let info = [label, name, ("role", host.role().unwrap_or("unknown")), ("state", host.state())];
+        out.gauge("host_info", "Always 1.", &info, 1.0);
+        let timeline = host.sighting.status().and_then(|status| status.timeline()).unwrap_or(0);
+        out.gauge("host_timeline", "A host's timeline; 0 is unknown.", &labels, timeline.into());
+        let lag = host.sighting.lag().unwrap_or_default();
+        out.gauge("host_lag_seconds", "How far a standby is behind.", &labels, lag.as_secs_f64());
+    }
 }
 
 /// `pins` are those of all databases, oldest first.

@@ -3,6 +3,7 @@
 mod averages;
 mod channels;
 mod detection;
+mod hosts;
 mod locks;
 mod pins;
 mod pools;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 pub use averages::{Period, last_period, take_averages};
 pub use channels::{ChannelRow, Listeners, channels};
 pub use detection::{DetectionRow, detection};
+pub use hosts::{HostRow, hosts};
 pub use locks::{LockRow, Locks, Unseen, locks};
 pub use pins::{PinRow, pins};
 pub use pools::{BackendCounts, ClientCounts, PoolRow, pools};

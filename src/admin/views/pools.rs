@@ -70,7 +70,7 @@ pub fn pools(pooler: &Pooler) -> Vec<PoolRow> {
             user: user.clone(),
             mode: limits.pool_mode,
             size: limits.pool_size,
-            load_balance: host_list.map(|entry| entry.load_balance_hosts.unwrap_or(LoadBalance::RoundRobin)),
+            load_balance: host_list.map(|entry| entry.load_balance()),
             clients: counts.get(&(database.as_str(), user.as_str())).copied().unwrap_or_default(),
             backends: count_backends(&pool),
         }

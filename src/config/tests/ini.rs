@@ -29,7 +29,7 @@ fn every_section_loads_and_the_last_of_a_key_wins() {
     assert_eq!((shop.port(), shop.reserve_pool_size), (6666, Some(2)));
     assert_eq!(shop.password, Some(Secret::new("pä ß'wort")));
     assert_eq!(config.databases["odd name"].connect_query.as_deref(), Some("set a=1; set b=2"));
-    assert_eq!(config.hosts(&config.databases["odd name"]), ["/tmp"]);
+    assert_eq!(config.hosts(&config.databases["odd name"])[0].host, "/tmp");
     assert_eq!(config.database("other").unwrap().host, ["/run/postgresql"]);
     assert_eq!(config.users["app"].query_timeout, Some(Duration::from_millis(1500)));
     assert_eq!(config.users["idle"], UserEntry::default());

@@ -15,7 +15,7 @@ fn each_dialect_has_its_own_defaults() {
 fn show_config_lists_every_key_spelled_as_its_default() {
     for name in ["a.ini", "a.toml"] {
         let rows = file(name, if name == "a.ini" { "[pgbouncer]" } else { "" }).unwrap().rows();
-        assert_eq!(rows.len(), 101 + 19, "PgBouncer's keys and lockkeeper's own");
+        assert_eq!(rows.len(), 101 + 22, "PgBouncer's keys and lockkeeper's own");
         for row in rows {
             assert_eq!(row.value, row.default, "{}", row.key);
         }

@@ -102,7 +102,7 @@ async fn serve(listener: &Arc<SharedListener>, line: &mut Line) -> Result<std::c
                         line.hand_over(next, &listener.heard_channels()).await?;
                         listener.note_open(line.lease());
                     }
-                    Some(Err(OpenError::Elsewhere | OpenError::SeveralHosts)) => return Err(End::Moved),
+                    Some(Err(OpenError::Elsewhere)) => return Err(End::Moved),
                     Some(Err(OpenError::Connect(_))) | None => {}
                 }
             }

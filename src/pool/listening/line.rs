@@ -8,7 +8,6 @@ use tokio::time::Instant;
 
 use super::{Place, SharedListener};
 use crate::backend::ConnectError;
-use crate::config::LoadBalance;
 use crate::pool::accounts::OwnUse;
 use crate::pool::server::Server;
 use crate::pool::{BackendState, Lease, Pool, internal_query, opening};
@@ -25,8 +24,6 @@ const COMMANDS_AT_ONCE: usize = 100;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
-    #[error("its hosts are used in turn")]
-    SeveralHosts,
     #[error("its database now leads to another server")]
     Elsewhere,
     #[error(transparent)]
@@ -51,12 +48,11 @@ pub struct Line {
 impl Line {
     pub async fn open(listener: Arc<SharedListener>, pool: Arc<Pool>) -> Result<Line, OpenError> {
         let config = pool.config();
-        if config.target.hosts.len() > 1 && config.load_balance == LoadBalance::RoundRobin {
-            return Err(OpenError::SeveralHosts);
-        }
         let permit = internal_query::own_permit(&pool, OwnUse::Listening, Instant::now() + PATIENCE).await?;
         let id = pool.database.pooler.new_id();
-        let mut backend = opening::connect(&pool, &config, id, &Profile::default(), None).await?;
+        let mut backend =
+            opening::connect(&pool, &config, id, &Profile { needs_home: true, ..Profile::default() }).await?;
+        backend.connection.probe_often(config.setup.settings());
         let server = opening::in_time(&config, Server::read(&mut backend, &pool, permit.entry())).await;
         let lease = Lease::new(backend, permit, id, server.map_err(ConnectError::Unreachable)?, &config);
         lease.info.set_state(BackendState::Listening);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::aftermath::Aftermath;
-use super::checkout::{Checkout, LockCall, query_timeout};
+use super::checkout::{Checkout, LockCall, REROUTING, query_timeout};
 use super::ending::Ending;
 use super::frontend::{Frontend, Gone};
 use super::idle::{Idle, idle_timeout};
@@ -20,8 +20,8 @@ use super::{READ_LEN, State, Step};
 use crate::clock::Moment;
 use crate::net::{Input, Splicer};
 use crate::pool::accounts::PinWait;
-use crate::pool::{Admission, ClientState, Lease, Order, Permit};
-use crate::session::{self, Departure, Doubt, Event, Failure, Link, PinGate, PinKind, Pins, Settled, Stop};
+use crate::pool::{Admission, ClientState, Deposal, Lease, Order, Permit};
+use crate::session::{self, Departure, Doubt, Event, Failure, Link, LockGate, PinGate, PinKind, Pins, Settled, Stop};
 use crate::stats::Count;
 use crate::wire::reply::Status;
 use crate::wire::{Report, sqlstate};
@@ -32,6 +32,9 @@ const MAX_BACKLOG: usize = 2 * READ_LEN;
 /// that has been idle in a transaction after such a call.
 const BLOCKED: Duration = Duration::from_millis(50);
 
+/// The connection of a lock that has been held this long is watched closely.
+const LASTING: Duration = Duration::from_millis(500);
+
 pub struct Attached {
     lease: Box<Lease>,
     /// What it asked for at checkout.
@@ -39,6 +42,8 @@ pub struct Attached {
     call: Option<Box<LockCall>>,
     /// Its next statement waits for a pin permit.
     stall: Option<Box<(Permit, PinWait)>>,
+    /// Or for a change of server to be over. It looks again then.
+    fenced_until: Moment,
     transaction_since: Moment,
     locking_since: Moment,
     holding_since: Moment,
@@ -67,6 +72,7 @@ pub enum Timer {
     Blocked,
     Guarding,
     Doubt,
+    Fence,
     Query,
     PinWait,
     LockIdle,
@@ -107,6 +113,7 @@ impl Attached {
             pin,
             call,
             stall: None,
+            fenced_until: Moment::NEVER,
             transaction_since: Moment::NEVER,
             locking_since: Moment::NEVER,
             holding_since: now,
@@ -134,6 +141,10 @@ impl Attached {
         self.lease.info.id == id
     }
 
+    pub fn is_deposed_by(&self, deposal: &Deposal) -> bool {
+        self.has_backend(deposal.backend) && (deposal.is_total || self.link().needs_home())
+    }
+
     pub fn is_running(&self) -> bool {
         self.link().serves_request()
     }
@@ -156,7 +167,8 @@ impl Attached {
 
     pub fn accepts_input(&self, front: &Frontend) -> bool {
         let is_read = front.backlog().is_none_or(|backlog| backlog < MAX_BACKLOG);
-        self.link().accepts_input() && self.lease.is_quiet() && is_read && !self.is_stalled() && !self.is_settling()
+        let is_waiting = self.is_stalled() || self.is_settling() || self.fenced_until != Moment::NEVER;
+        self.link().accepts_input() && self.lease.is_quiet() && is_read && !is_waiting
     }
 
     fn is_settling(&self) -> bool {
@@ -194,7 +206,9 @@ impl Attached {
             lingering.settle_now();
             return Ok(0);
         }
+        let gate = self.lease.lock_gate();
         let Lease { backend, server_database, info, .. } = &mut *self.lease;
+        backend.link.set_lock_gate(gate);
         let (session, cx) = front.session(Some(server_database), step.now);
         let sent = session::send(session, &mut backend.link, &cx, input, step.actions);
         cx.counters.add(Count::BytesReceived, sent.as_ref().map_or(0, |sent| sent.used as u64));
@@ -204,7 +218,7 @@ impl Attached {
         // These bytes may end a message, and must go ahead of a probe or of the next client's.
         self.forward(step, sent.as_ref().map_or(&[], |sent| sent.run));
         let sent = sent?;
-        front.set_can_go_on(matches!(sent.stop, Stop::Held | Stop::NeedsPermit(_)));
+        front.set_can_go_on(matches!(sent.stop, Stop::Held | Stop::NeedsPermit(_) | Stop::Fenced));
         match sent.stop {
             Stop::NeedsPermit(kind) => {
                 self.request_pin(front, PinWait { kind, is_stalled: true, since: step.now }, step.now)
@@ -213,6 +227,7 @@ impl Attached {
                 front.note_gone(true, step.now);
                 return Ok(input.len());
             }
+            Stop::Fenced => self.fenced_until = step.now + REROUTING,
             Stop::Held | Stop::NeedsInput => {}
         }
         Ok(sent.used)
@@ -399,8 +414,14 @@ impl Attached {
         } else if pins.contains(Pins::LOCK) && !before.contains(Pins::LOCK) {
             self.holding_since = now;
             front.review_by(
-                now.timeout(front.limits().lock_hold_timeout).min(now.timeout(front.limits().lock_hold_warning)),
+                now.timeout(front.limits().lock_hold_timeout)
+                    .min(now.timeout(front.limits().lock_hold_warning))
+                    .min(now + LASTING),
             );
+            if self.lease.lock_gate() == LockGate::Away {
+                let message = "terminating connection because it took an advisory lock on another server than the database's locks";
+                front.client().kill(Report::fatal(sqlstate::NOT_IN_PREREQUISITE_STATE, message));
+            }
         }
         if !pins.is_empty() {
             self.lease.note_pinned(if pins.contains(Pins::LOCK) { PinKind::Lock } else { PinKind::State }, now);
@@ -557,6 +578,7 @@ impl Attached {
                 if is_guarding { idle_since.max(self.guard_checked) + BLOCKED } else { Moment::NEVER },
                 Timer::Guarding,
             ))
+            .min((self.fenced_until, Timer::Fence))
             .min((self.transaction_since.timeout(limits.transaction_timeout), Timer::Transaction))
             .min((if is_set_aside { Moment::NEVER } else { self.locking_since + BLOCKED }, Timer::Blocked))
             .min((self.call.as_ref().map_or(Moment::NEVER, |call| call.deadline()), Timer::Call))
@@ -588,6 +610,7 @@ impl Attached {
                     self.lease.note_pinned(PinKind::State, now)
                 }
                 (_, Timer::Doubt) => self.lingering.iter_mut().for_each(|lingering| lingering.note_look()),
+                (_, Timer::Fence) => self.fenced_until = Moment::NEVER,
                 (_, Timer::Guarding) => self.guard_checked = now,
                 // The call may not have started yet, and then the cancel is lost.
                 (_, Timer::Call) => {
@@ -609,6 +632,7 @@ impl Attached {
         if !self.link().pins().contains(Pins::LOCK) {
             return Ok(());
         }
+        self.lease.backend.connection.probe_often(front.settings());
         // A note dates from the call, and the wait for a lock is no part of holding it.
         let oldest = self.lease.info.holdings.lock().oldest_held().map(|note| note.since);
         let (since, limits) = (oldest.unwrap_or_default().max(self.holding_since), *front.limits());

@@ -10,14 +10,16 @@ use super::frontend::Frontend;
 use super::{State, Step, long_wait};
 use crate::clock::Moment;
 use crate::pool::accounts::{Need, PinWait, Ticket};
-use crate::pool::{Clean, ClientState, Permit, Turn};
-use crate::session::{Demand, PinKind, Profile, StartupProfile};
+use crate::pool::{Clean, ClientState, Order, Permit, Turn};
+use crate::session::{Demand, HomeNeed, LockGate, PinKind, Profile, StartupProfile};
 use crate::stats::Count;
 use crate::wire::{Report, sqlstate};
 
 /// Those parked behind a call wait this long for it to reach the server, and then try for themselves.
 const LEAD: Duration = Duration::from_millis(100);
 
+/// How often it looks whether its database has a server again.
+pub const REROUTING: Duration = Duration::from_millis(25);
 /// A wait this long is logged.
 const LONG: Duration = Duration::from_secs(3);
 
@@ -55,16 +57,22 @@ impl LockCall {
 
 enum Stage {
     New,
-    Parked { since: Moment },
+    Parked {
+        since: Moment,
+    },
     Queued(Ticket<Clean>),
     AwaitingPin,
+    /// There is no server for it, or none that may take a lock yet. It tries again then.
+    Rerouting(Moment),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
     Call,
     Query,
+    Failover,
     Wait,
+    Retry,
     Notice,
     Log,
     Lead,
@@ -79,6 +87,10 @@ pub struct Checkout {
     pin: Option<PinKind>,
     pin_wait: Option<Box<Permit>>,
     call: Option<Box<LockCall>>,
+    home: HomeNeed,
+    is_sent_home: bool,
+    /// When it next looks whether it has waited too long for a server.
+    gives_up_from: Moment,
     wants_last_backend: bool,
     wants_fresh_backend: bool,
     has_had_notice: bool,
@@ -97,7 +109,8 @@ impl Checkout {
         let call = demand.blocking_call.map(|call| Box::new(LockCall { turn: turn(call), timeout: None }));
         // A client that keeps its backend anyway takes nothing from the pool by pinning.
         let pin = demand.pin.filter(|&kind| front.shares_backends() || kind == PinKind::LockCall);
-        Checkout { wants_last_backend: demand.reads_sequence, ..Checkout::again(pin, call, false, now) }
+        let Demand { home, is_sent_home, reads_sequence: wants_last_backend, .. } = demand;
+        Checkout { home, is_sent_home, wants_last_backend, ..Checkout::again(pin, call, false, now) }
     }
 
     /// For a request whose backend failed before it was sent.
@@ -114,6 +127,9 @@ impl Checkout {
             pin,
             pin_wait: None,
             call,
+            home: HomeNeed::None,
+            is_sent_home: false,
+            gives_up_from: since,
             wants_last_backend: false,
             wants_fresh_backend,
             has_had_notice: false,
@@ -136,6 +152,19 @@ impl Checkout {
         self.advance(front, Some(clean), &[], now)
     }
 
+    /// The pool has given up on its server for now.
+    pub fn reroute(self, front: &mut Frontend, now: Moment) -> State {
+        self.wait(Stage::Rerouting(now + REROUTING), front, now)
+    }
+
+    /// Whether only a backend on the server that has the locks will do.
+    fn needs_home(&self, front: &Frontend) -> bool {
+        let route = &front.pool().database.route;
+        let wants_home =
+            self.home == HomeNeed::Lock || front.listens() || self.home != HomeNeed::None && route.serves_at_home();
+        self.is_sent_home || wants_home && route.is_spread()
+    }
+
     pub fn retry(self, front: &mut Frontend, now: Moment) -> State {
         if let Stage::Queued(_) = self.stage { State::Waiting(self) } else { self.advance(front, None, &[], now) }
     }
@@ -145,9 +174,21 @@ impl Checkout {
         if backend.is_none() && self.call.as_ref().is_some_and(|call| !call.turn.may_go()) {
             return self.park(front, input, now);
         }
+        let (route, needs_home) = (&front.pool().database.route, self.needs_home(front));
+        let is_fenced = (self.is_sent_home || LockGate::Fenced.stops(self.home)) && route.is_fenced();
+        if is_fenced || needs_home && route.lacks_home() {
+            if let Some(clean) = backend {
+                clean.into_lease().give_back();
+            }
+            self.pin_wait = None;
+            return self.reroute(front, now);
+        }
         let is_fresh = self.wants_fresh_backend && front.profile().startup == StartupProfile::Plain;
-        let fresh = is_fresh.then(|| Profile { startup: StartupProfile::Fresh, ..front.profile().clone() });
-        let profile = fresh.as_ref().unwrap_or(front.profile());
+        let special = (is_fresh || needs_home).then(|| {
+            let startup = if is_fresh { StartupProfile::Fresh } else { front.profile().startup.clone() };
+            Profile { startup, needs_home, ..front.profile().clone() }
+        });
+        let profile = special.as_ref().unwrap_or(front.profile());
         let Some(clean) = backend.or_else(|| front.try_backend(profile, self.wants_last_backend)) else {
             let need = Need { since: self.since, profile: profile.clone(), is_internal: false };
             let ticket = front.pool().wait(need, front.client().clone());
@@ -219,6 +260,8 @@ impl Checkout {
         let (requested, limits) = (front.client().requested.get(), front.limits());
         let notice = if self.has_had_notice { Duration::ZERO } else { front.settings().query_wait_notify };
         call.min((requested.timeout(limits.query_wait_timeout), Timer::Wait))
+            .min((requested.timeout(limits.failover_timeout).max(self.gives_up_from), Timer::Failover))
+            .min((if let Stage::Rerouting(retry) = self.stage { retry } else { Moment::NEVER }, Timer::Retry))
             .min((requested.timeout(limits.query_timeout), Timer::Query))
             .min((requested.timeout(notice), Timer::Notice))
             .min((if self.is_logged { Moment::NEVER } else { requested + LONG }, Timer::Log))
@@ -233,6 +276,14 @@ impl Checkout {
                 (_, Timer::Call) => return Ok(self.call.as_mut().and_then(|call| call.time_out(Moment::NEVER))),
                 (_, Timer::Query) => return Err(query_timeout()),
                 (_, Timer::Wait) => return Ok(Some(long_wait::give_up(front, self.awaited_pin()))),
+                (_, Timer::Failover) => match long_wait::give_up_on_server(front, self.needs_home(front)) {
+                    Some(error) => return Ok(Some(error)),
+                    None => self.gives_up_from = step.now + LONG,
+                },
+                (_, Timer::Retry) => {
+                    self.stage = Stage::Rerouting(Moment::NEVER);
+                    front.client().order(Order::Retry);
+                }
                 (_, Timer::Log) => {
                     self.is_logged = true;
                     long_wait::log(front, self.awaited_pin(), step.now);

@@ -17,6 +17,7 @@ fn cause(front: &Frontend, pin: Option<PinKind>) -> String {
         _ if admission >= Admission::Paused || pin.is_some_and(|kind| admission.holds_back(kind)) => {
             "the database is paused".into()
         }
+        _ if pin.is_none() && pool.database.route.is_fenced() => "the database is changing servers".into(),
         Some(outage) if pin.is_none() => format!("no backend came free, and no other can be opened: {outage}"),
         _ => pool.shortage(pin).to_string(),
     }
@@ -25,6 +26,16 @@ fn cause(front: &Frontend, pin: Option<PinKind>) -> String {
 /// For a wait that has lasted past `query_wait_timeout`.
 pub fn give_up(front: &Frontend, pin: Option<PinKind>) -> Report {
     Report::error(sqlstate::TOO_MANY_CONNECTIONS, format!("query_wait_timeout: {}", cause(front, pin)))
+}
+
+/// For a wait that has lasted past `failover_timeout`, if that is for want of a server.
+pub fn give_up_on_server(front: &Frontend, needs_home: bool) -> Option<Report> {
+    let route = &front.pool().database.route;
+    let cause = if needs_home && route.lacks_home() { route.failure() } else { front.pool().server_outage()? };
+    Some(Report::error(
+        sqlstate::CANNOT_CONNECT_NOW,
+        format!("failover_timeout: lockkeeper cannot reach the server: {cause}"),
+    ))
 }
 
 /// A program that needs more backends at once than it can get, such as `pg_dump -j`, shows nothing by itself.

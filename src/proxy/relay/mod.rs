@@ -27,7 +27,7 @@ use self::task::{Scratch, Task};
 use crate::clock::Moment;
 use crate::net::Connection;
 use crate::pool::{Grant, Greeting, Order, Plan, Registered};
-use crate::session::Actions;
+use crate::session::{Actions, Failure};
 use crate::wire::{Report, Severity, sqlstate};
 
 const READ_LEN: usize = 256 << 10;
@@ -154,11 +154,18 @@ impl Relay {
             },
             Pumped::Failed(failure) => failure,
         };
+        self.lose_backend(failure, step.now).map(|()| true)
+    }
+
+    /// The client goes on with another, if it had nothing there.
+    #[cold]
+    fn lose_backend(&mut self, failure: Failure, now: Moment) -> Result<(), Ending> {
+        let State::Attached(attached) = &self.state else { return Ok(()) };
         let (report, wants_fresh) = attached.judge_failure(&self.front, failure)?;
         if let State::Attached(attached) = std::mem::take(&mut self.state) {
-            self.state = attached.replace_backend(&mut self.front, &report, wants_fresh, step.now);
+            self.state = attached.replace_backend(&mut self.front, &report, wants_fresh, now);
         }
-        Ok(true)
+        Ok(())
     }
 
     /// Says whether anything happened.
@@ -200,6 +207,12 @@ impl Relay {
                     clean.into_lease().give_back();
                 }
             },
+            Err(report) if [sqlstate::CONNECTION_FAILURE, sqlstate::CANNOT_CONNECT_NOW].contains(&&*report.code) => {
+                self.state = match std::mem::take(&mut self.state) {
+                    State::Waiting(checkout) => checkout.reroute(&mut self.front, step.now),
+                    other => other,
+                }
+            }
             Err(report) if report.severity == Severity::Fatal => return Err(report.into()),
             Err(report) => self.refuse(report, step)?,
         }
@@ -241,6 +254,12 @@ impl Relay {
                 self.front.review_by(step.now);
                 self.settle(step, &[]);
                 self.check_retirement()?;
+            }
+            Order::Depose(deposal) => {
+                if matches!(&self.state, State::Attached(attached) if attached.is_deposed_by(&deposal)) {
+                    self.lose_backend(Failure::Backend(deposal.report), step.now)?;
+                }
+                _ = deposal.spared.send(());
             }
             Order::Settle => self.settle(step, &[]),
             Order::Adopt(lease, refusal) => match &mut self.state {

@@ -34,7 +34,7 @@ use self::flow::Flow;
 use self::leftovers::Leftovers;
 use self::transaction::Transaction;
 use self::visit::Visit;
-use super::{Doubt, HeldLock, Names, PinGate, Session};
+use super::{Doubt, HeldLock, LockGate, Names, PinGate, Session};
 use crate::clock::Moment;
 use crate::sql::Effects;
 use crate::wire::Report;
@@ -163,6 +163,20 @@ impl Link {
 
     pub fn set_pin_gate(&mut self, gate: PinGate) {
         self.visit.set_gate(gate);
+    }
+
+    #[inline]
+    pub fn set_lock_gate(&mut self, gate: LockGate) {
+        self.visit.set_lock_gate(gate);
+    }
+
+    /// Whether its client may have a lock or a subscription here, or be about to.
+    pub fn needs_home(&self) -> bool {
+        self.may_hold_locks()
+            || self.transaction.ran(Effects::TRANSACTION_LOCKS | Effects::BLOCKS)
+            || self.residue.doubts(Effects::LISTEN)
+            || self.doubts(Doubt::Subscription)
+            || self.pins().contains(Pins::LISTEN)
     }
 
     #[inline]

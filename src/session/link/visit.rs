@@ -2,7 +2,7 @@
 
 use crate::clock::Moment;
 use crate::session::signal::Permission;
-use crate::session::{PinGate, Session};
+use crate::session::{LockGate, PinGate, Session};
 
 #[derive(Debug, Default)]
 pub struct Visit {
@@ -12,6 +12,7 @@ pub struct Visit {
     needs_replay: bool,
     check_query: Option<Box<str>>,
     gate: PinGate,
+    lock_gate: LockGate,
     /// The client has sent it something.
     is_used: bool,
     /// The proxy has readied the backend for the client's next message.
@@ -81,6 +82,16 @@ impl Visit {
 
     pub fn set_gate(&mut self, gate: PinGate) {
         self.gate = gate;
+    }
+
+    #[inline]
+    pub fn lock_gate(&self) -> LockGate {
+        self.lock_gate
+    }
+
+    #[inline]
+    pub fn set_lock_gate(&mut self, gate: LockGate) {
+        self.lock_gate = gate;
     }
 
     /// The gate as one statement finds it. A refusal is for that one alone.

@@ -1,13 +1,13 @@
 //! What comes before a statement: a backend that suits it, a pin permit, its client's subscription, and an end to what other clients left.
 
-use super::Sender;
+use super::{Sender, Stop};
 use crate::session::client::Judged;
 use crate::session::execution::Execution;
 use crate::session::link::{Leftover, Purpose, lone_begin};
 use crate::session::message::{Message, runs_alone};
 use crate::session::prepared::Route;
 use crate::session::signal::{Delivery, Permission};
-use crate::session::{PinGate, PinKind, Pins, Signal, begin, subscription};
+use crate::session::{HomeNeed, LockGate, PinGate, PinKind, Pins, Signal, begin, subscription};
 use crate::sql::{Effects, Verdict};
 use crate::wire::reply::Status;
 use crate::wire::request::{BIND, Bind, FUNCTION_CALL, PARSE, QUERY, SYNC};
@@ -18,7 +18,11 @@ impl Sender<'_> {
     #[inline]
     pub(super) fn admit(&mut self, message: Message<'_>, judged: &Judged, text: &[u8]) -> Option<Route> {
         let (tag, link) = (message.header.tag, &*self.server.link);
-        if link.visit.may_leave() && self.leaves(message, judged, text) {
+        if link.visit.lock_gate() != LockGate::Open
+            && link.visit.lock_gate().stops(HomeNeed::of(&judged.verdict, self.cx))
+        {
+            return Some(self.go_home(tag));
+        } else if link.visit.may_leave() && self.leaves(message, judged, text) {
             return Some(Route::Held);
         }
         // A checkout has no text to ask for a permit by, so these pins are honoured afterwards.
@@ -74,7 +78,7 @@ impl Sender<'_> {
         match link.visit.pass_gate() {
             PinGate::Closed if link.pins().is_empty() => {
                 let least = if link.transaction.lone_begin().is_some() { PinKind::Lock } else { PinKind::LateLock };
-                self.unpermitted = Some(kind.max(least));
+                self.held_for = Stop::NeedsPermit(kind.max(least));
                 Some(Route::Held)
             }
             PinGate::Refusing(error) => Some(self.refuse(error, tag)),
@@ -110,17 +114,39 @@ impl Sender<'_> {
             && (tag != PARSE && tag != BIND || runs_alone(&self.input[self.at..], |tag| tag == SYNC))
     }
 
+    /// Whether the client has done or left something that ties it to this backend.
+    fn must_stay(&self) -> bool {
+        let link = &*self.server.link;
+        let is_open = link.status() != Status::Idle || link.flow.is_unsynced();
+        let has_worked = is_open && !link.transaction.is_settled() && link.transaction.lone_begin().is_none();
+        has_worked || !link.pins().is_empty() || !self.cx.policy.shares_backends()
+    }
+
+    /// For a statement that may not take a lock here and now.
+    #[cold]
+    pub(super) fn go_home(&mut self, tag: u8) -> Route {
+        let link = &*self.server.link;
+        if !self.must_stay() {
+            if link.is_busy() {
+                return self.hold();
+            } else if link.is_between_transactions() || begin::withdraw(self.session, &mut self.server) {
+                self.server.link.residue.hasten();
+                self.session.is_sent_home = true;
+                return Route::Held;
+            }
+        }
+        if self.server.link.visit.lock_gate() == LockGate::Away {
+            return self.refuse(LockGate::refusal(), tag);
+        }
+        self.held_for = Stop::Fenced;
+        Route::Held
+    }
+
     /// Says whether the statement must wait, because it is better off on another backend.
     pub(super) fn leaves(&mut self, message: Message<'_>, judged: &Judged, text: &[u8]) -> bool {
         let (link, effects, tag) = (&*self.server.link, judged.verdict.effects, message.header.tag);
         let has_foreign_names = link.state.has_foreign_names(self.session);
-        let is_open = link.status() != Status::Idle || link.flow.is_unsynced();
-        let has_worked = is_open && !link.transaction.is_settled() && link.transaction.lone_begin().is_none();
-        if !has_foreign_names && !effects.intersects(Effects::RESETS | Effects::RESETS_ALL)
-            || has_worked
-            || !link.pins().is_empty()
-            || !self.cx.policy.shares_backends()
-        {
+        if !has_foreign_names && !effects.intersects(Effects::RESETS | Effects::RESETS_ALL) || self.must_stay() {
             return false;
         }
         let bind = Bind::read(message.body).ok().filter(|_| tag == BIND);

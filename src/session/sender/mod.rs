@@ -27,6 +27,8 @@ pub enum Stop {
     Held,
     /// The rest starts with a statement that may pin, and the [`PinGate`](super::PinGate) is closed.
     NeedsPermit(PinKind),
+    /// The rest starts with a statement that may lock, and the [`LockGate`](super::LockGate) is fenced.
+    Fenced,
     Terminated,
 }
 
@@ -50,7 +52,7 @@ pub fn send<'a>(
 ) -> Result<Sent<'a>, Report> {
     let Actions { to_client, to_server, events } = actions;
     let server = Outgoing { link, out: Output::new(to_server, input) };
-    let mut sender = Sender { session, server, cx, to_client, events, input, at: 0, unpermitted: None };
+    let mut sender = Sender { session, server, cx, to_client, events, input, at: 0, held_for: Stop::Held };
     let stop = sender.run().inspect_err(|_| _ = sender.server.out.buffer())?;
     let (used, run) = (sender.at, sender.server.out.finish());
     Ok(Sent { used, stop, run: &input[run] })
@@ -64,7 +66,8 @@ struct Sender<'a> {
     events: &'a mut Vec<Event>,
     input: &'a [u8],
     at: usize,
-    unpermitted: Option<PinKind>,
+    /// Why a message that is held must wait.
+    held_for: Stop,
 }
 
 impl<'a> Sender<'a> {
@@ -93,7 +96,7 @@ impl<'a> Sender<'a> {
                 _ => self.request(message)?,
             };
             if route == Route::Held {
-                return Ok(self.unpermitted.map_or(Stop::Held, Stop::NeedsPermit));
+                return Ok(self.held_for);
             }
             // The lexer reads a long Query from the start of its text.
             let flow = &mut self.server.link.flow;

@@ -1,7 +1,6 @@
 //! Query and FunctionCall: one message, and one ReadyForQuery.
 
 use super::{Sender, resets};
-use crate::session::Pins;
 use crate::session::client::Judged;
 use crate::session::detached::deallocate_locally;
 use crate::session::execution::Execution;
@@ -10,6 +9,7 @@ use crate::session::message::{MAX_REWRITTEN_LEN, Message, Streamed};
 use crate::session::prepared::Route;
 use crate::session::settings::{Assignments, restoration};
 use crate::session::task::Task;
+use crate::session::{HomeNeed, LockGate, Pins};
 use crate::sql::{Analyzer, Command, Effects, Verdict};
 use crate::wire::reply::Status;
 use crate::wire::request::{self, QUERY};
@@ -142,7 +142,10 @@ impl<'a> Sender<'a> {
     fn long_query(&mut self, message: Message<'a>) -> Route {
         let effects = Effects::READS_SEQUENCE | Effects::KEEPS_PLANS | Effects::READS_CUSTOM;
         let version = self.cx.snapshot().version;
-        if let Some(route) = self.admit(message, &Judged { verdict: Verdict { effects, details: None }, version }, b"")
+        if self.server.link.visit.lock_gate() == LockGate::Fenced {
+            return self.go_home(QUERY);
+        } else if let Some(route) =
+            self.admit(message, &Judged { verdict: Verdict { effects, details: None }, version }, b"")
         {
             return route;
         }
@@ -155,6 +158,10 @@ impl<'a> Sender<'a> {
 
     /// Says whether the Query may run.
     pub(super) fn end_long_query(&mut self, mut judged: Judged) -> bool {
+        if self.server.link.visit.lock_gate().stops(HomeNeed::of(&judged.verdict, self.cx)) {
+            self.server.link.flow.set_purpose(Purpose::Refuse(LockGate::refusal().into()));
+            return false;
+        }
         if let Some(details) = judged.verdict.details.as_mut().filter(|details| !details.resets.is_empty()) {
             let own = self.session.origin.own();
             if self.session.may_need_own_startup()

@@ -8,7 +8,7 @@ use bytes::BytesMut;
 
 use super::Table;
 use crate::auth::CONSOLE;
-use crate::config::{DatabaseEntry, Limits, LoadBalance, PoolMode, UserEntry};
+use crate::config::{DatabaseEntry, Limits, PoolMode, UserEntry};
 use crate::pool::{Database, Pooler};
 
 fn read(count: &AtomicUsize) -> usize {
@@ -33,7 +33,7 @@ struct DatabaseRow<'a> {
 pub fn databases(pooler: &Pooler, out: &mut BytesMut) {
     let config = pooler.setup().config.clone();
     let console = DatabaseEntry {
-        port: Some(config.settings.listen_port),
+        port: vec![config.settings.listen_port],
         user: Some(CONSOLE.into()),
         pool_mode: Some(PoolMode::Statement),
         pool_size: Some(0),
@@ -56,9 +56,7 @@ pub fn databases(pooler: &Pooler, out: &mut BytesMut) {
         .column("reserve_pool_size", |row| row.limits.reserve_pool_size)
         .column("server_lifetime", |row| row.limits.server_lifetime.as_secs() as usize)
         .column("pool_mode", |row| row.entry.pool_mode.map(PoolMode::as_str))
-        .column("load_balance_hosts", |row| {
-            (row.entry.host.len() > 1).then(|| row.entry.load_balance_hosts.unwrap_or(LoadBalance::RoundRobin).as_str())
-        })
+        .column("load_balance_hosts", |row| (row.entry.host.len() > 1).then(|| row.entry.load_balance().as_str()))
         .column("max_connections", |row| row.limits.max_db_connections)
         .column("current_connections", |row| row.database.connection_count())
         .column("max_client_connections", |row| row.limits.max_db_client_connections)
@@ -103,5 +101,20 @@ pub fn peers(pooler: &Pooler, out: &mut BytesMut) {
         .column("host", |(_, peer)| &peer.host)
         .column("port", |(_, peer)| peer.port())
         .column("pool_size", |(_, peer)| peer.pool_size.unwrap_or(config.settings.default_pool_size))
+        .put(out);
+}
+
+pub fn hosts(pooler: &Pooler, out: &mut BytesMut) {
+    Table::of(&crate::admin::views::hosts(pooler))
+        .column("database", |row| &row.database)
+        .column("host", |row| &row.host.name.host)
+        .column("port", |row| row.host.name.port)
+        .column("role", |row| row.host.role())
+        .column("timeline", |row| row.host.sighting.status().and_then(|status| status.timeline()))
+        .column("lag", |row| row.host.sighting.lag())
+        .column("state", |row| row.host.state())
+        .column("gets_statements", |row| row.host.is_serving)
+        .column("gets_locks", |row| row.host.is_home)
+        .column("error", |row| row.host.error().map(ToString::to_string))
         .put(out);
 }

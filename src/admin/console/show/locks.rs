@@ -33,6 +33,7 @@ pub async fn locks(pooler: &Arc<Pooler>, database: Option<&Arc<Database>>, out: 
         .column("pid", |row| row.pid)
         .column("blocked_by", |row| joined(row.blocked_by.iter().map(u32::to_string)))
         .column("query", |row| &row.query)
+        .column("host", |row| &row.host)
         .put(out);
 }
 

@@ -6,7 +6,7 @@ import { duration, joined, matches } from "./text.js";
 /** @import { LockEvent } from "./state.js" */
 
 /** The rest are an application's mistakes that end by themselves. */
-const GRAVE = ["lost", "stray", "killed", "long_hold"];
+const GRAVE = ["lost", "stray", "killed", "long_hold", "server_change", "two_primaries"];
 
 /**
  * @param {LockEvent} e

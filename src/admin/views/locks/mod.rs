@@ -42,6 +42,7 @@ pub struct LockRow {
     /// Holders first, then those ahead in the queue. A prepared transaction is 0.
     pub blocked_by: Vec<u32>,
     pub query: Option<String>,
+    pub host: Option<String>,
 }
 
 /// A database whose locks are missing from the answer.
@@ -82,7 +83,7 @@ pub async fn locks(pooler: &Arc<Pooler>, only: Option<&Arc<Database>>) -> Locks 
             rows.push(row.with_note(&note, now).with_client(client));
         }
         rows.sort_by_key(|row| (row.key, !row.is_held, Reverse(row.age), row.pid));
-        all.append(&mut rows);
+        all.extend(rows.into_iter().map(|row| LockRow { host: server.host(), ..row }));
     }
     Locks { rows: all, unseen }
 }
@@ -162,6 +163,7 @@ impl LockRow {
             pid: None,
             blocked_by: Vec::new(),
             query: None,
+            host: None,
         }
     }
 

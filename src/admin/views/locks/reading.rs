@@ -46,6 +46,7 @@ pub struct Activity {
 pub struct Reading {
     /// The same by whichever name or address the database was reached.
     pub identity: Vec<u8>,
+    pub endpoint: Option<Endpoint>,
     /// Holders first, then waiters in order of arrival.
     pub entries: HashMap<Key, Vec<Entry>>,
     pub activity: HashMap<u32, Activity>,
@@ -54,7 +55,8 @@ pub struct Reading {
 impl Reading {
     pub async fn take(pool: Arc<Pool>, endpoint: Option<Endpoint>) -> Result<Reading, Report> {
         let mut reading = Reading::default();
-        internal_query::run(&pool, endpoint.as_ref(), QUERY, |row| _ = reading.add(row)).await?;
+        reading.endpoint =
+            Some(internal_query::run(&pool, endpoint.as_ref(), QUERY, |row| _ = reading.add(row)).await?);
         for queue in reading.entries.values_mut() {
             queue.sort_by_key(|entry| (!entry.is_held, Reverse(entry.waited)));
         }

@@ -10,7 +10,7 @@ use super::Unseen;
 use super::reading::Reading;
 use crate::auth::CONSOLE;
 use crate::backend::Endpoint;
-use crate::pool::{Admission, BackendInfo, BackendState, Database, Pool, Pooler, ServerDatabase};
+use crate::pool::{Admission, BackendInfo, BackendState, Database, Placement, Pool, Pooler, ServerDatabase};
 use crate::sql::Key;
 
 /// One server that does not answer holds up the rest for no longer than this.
@@ -52,6 +52,11 @@ impl Route {
 impl Server {
     pub fn serves(&self, database: &Arc<Database>) -> bool {
         self.routes.iter().flat_map(|route| &route.pools).any(|pool| Arc::ptr_eq(&pool.database, database))
+    }
+
+    /// As the configuration spells it.
+    pub fn host(&self) -> Option<String> {
+        self.reading.endpoint.as_ref().map(|endpoint| endpoint.name().to_string())
     }
 
     pub fn name_of(&self, key: Key) -> Option<Arc<[u8]>> {
@@ -107,12 +112,7 @@ fn site_of(database: &Arc<Database>, is_named: bool) -> Result<Arc<ServerDatabas
     if !is_named && database.admission() == Admission::Paused && database.backends().is_empty() {
         return Err("it is paused, so its server is asked only if SHOW LOCKS names it");
     }
-    let first_pool = || {
-        let setup = database.pooler.setup();
-        let entry = setup.config.database(&database.name)?;
-        database.pool(entry.user.as_ref().or(entry.auth_user.as_ref()).or(setup.settings().auth_user.as_ref())?)
-    };
-    let pool = database.pools().pop().or_else(first_pool);
+    let pool = database.pools_to_ask_with().pop();
     pool.map(|pool| pool.config().server_database.clone())
         .ok_or("no client has used it, and it has no user of its own to ask as")
 }
@@ -121,9 +121,17 @@ fn routes(server_database: &Arc<ServerDatabase>, pools: &[Arc<Pool>]) -> Vec<Rou
     let pools: Vec<_> =
         pools.iter().filter(|pool| Arc::ptr_eq(&pool.config().server_database, server_database)).cloned().collect();
     let mut endpoints: Vec<Option<Endpoint>> = Vec::new();
-    for info in pools.iter().flat_map(|pool| pool.backends()) {
-        if !endpoints.iter().flatten().any(|known| info.key.endpoint == *known) {
-            endpoints.push(Some(info.key.endpoint.clone()));
+    let homes = pools
+        .iter()
+        .flat_map(|pool| pool.database.route.reports())
+        .filter(|host| host.is_home && host.sighting.live().is_some());
+    let backends =
+        pools.iter().flat_map(|pool| pool.backends()).filter(|info| !info.placement().contains(Placement::ABANDONED));
+    for endpoint in
+        backends.map(|info| info.key.endpoint.clone()).chain(homes.filter_map(|host| host.sighting.endpoint().cloned()))
+    {
+        if !endpoints.iter().flatten().any(|known| endpoint == *known) {
+            endpoints.push(Some(endpoint));
         }
     }
     if endpoints.is_empty() {

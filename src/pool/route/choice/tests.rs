@@ -1,0 +1,91 @@
+use std::path::Path;
+
+use super::*;
+use crate::backend::{ConnectError, Endpoint, History};
+use crate::net::Address;
+
+fn answer(host: &mut Sighting, identity: u8, is_standby: bool, timeline: u32) {
+    let history = Some(History { timeline, ..History::default() });
+    let status =
+        Status { identity: vec![identity], is_standby, is_read_only: is_standby, is_forwarded: false, history };
+    let endpoint = Endpoint { host: "/".into(), port: 1, address: Address::unix(Path::new("/"), 1) };
+    host.note_answer(endpoint, status, true, None, Moment::default());
+}
+
+/// Each host's history, as words: `P` or `S` with a timeline, `down`, `silent` or `full`.
+fn hosts(histories: &[&str]) -> Vec<Sighting> {
+    let host = |(identity, history): (u8, &&str)| {
+        let mut host = Sighting::default();
+        for word in history.split_whitespace() {
+            let error = match word {
+                "down" => ConnectError::Unreachable("refused".into()),
+                "silent" => ConnectError::Timeout,
+                "full" => crate::wire::Report::fatal(crate::wire::sqlstate::TOO_MANY_CONNECTIONS, "full").into(),
+                _ => {
+                    answer(&mut host, identity, word.starts_with('S'), word[1..].parse().unwrap());
+                    continue;
+                }
+            };
+            host.note_failure(error, Moment::default());
+        }
+        host
+    };
+    (0..).zip(histories).map(host).collect()
+}
+
+fn choose(aim: Aim, histories: &[&str], after: Duration) -> (Option<usize>, Vec<usize>) {
+    let rules = Rules {
+        aim,
+        takes_turns: true,
+        max_lag: Duration::ZERO,
+        is_eager: true,
+        home_order: (0..histories.len()).collect(),
+    };
+    let choice = rules.choose(&hosts(histories), |_| false, Moment::default() + after);
+    (choice.home, choice.serving)
+}
+
+#[test]
+fn list_keeps_to_the_latest_primary_once_it_has_shown_one() {
+    for (histories, home, serving) in [
+        (&["S1", "P1"][..], Some(1), &[1][..]),
+        (&["S1", ""], None, &[]),
+        (&["S1", "P1 down"], None, &[]),
+        (&["S1", "P1 S1"], None, &[]),
+        (&["S1", "P1 full"], Some(1), &[1]),
+        (&["S1", "full"], None, &[]),
+        (&["S1", "P1 silent"], Some(1), &[]),
+        (&["P1 silent", "S1 P2"], Some(1), &[1]),
+        (&["P1", "P2"], Some(1), &[1]),
+        (&["P1", "P2 down"], None, &[]),
+        (&["P1", "down", "S2"], None, &[]),
+        (&["down", "S1", "S1"], Some(1), &[1, 2]),
+    ] {
+        assert_eq!(choose(Aim::PrimaryIfKnown, histories, Duration::ZERO), (home, serving.to_vec()), "{histories:?}");
+    }
+}
+
+#[test]
+fn locks_leave_a_silent_host_for_an_equal_only_late() {
+    let any = Aim::Only(SessionAttrs::Any);
+    assert_eq!(choose(any, &["S1 silent", "S1"], Duration::ZERO), (Some(0), vec![1]));
+    assert_eq!(choose(any, &["S1 silent", "S1"], LONGEST_SILENCE), (Some(1), vec![1]));
+    assert_eq!(choose(any, &["S1 down", "S1"], Duration::ZERO), (Some(1), vec![1]));
+}
+
+#[test]
+fn name_follows_its_server_unless_it_spreads_connections_or_goes_back_in_time() {
+    let follows = |answers: &[(u8, bool, u32)]| {
+        let mut host = Sighting::default();
+        for &(identity, is_standby, timeline) in answers {
+            answer(&mut host, identity, is_standby, timeline);
+        }
+        (host.status().unwrap().identity[0], host.is_balancer())
+    };
+    assert_eq!(follows(&[(1, false, 1), (2, false, 2)]), (2, false));
+    assert_eq!(follows(&[(1, false, 1), (2, false, 1), (1, false, 1)]), (1, false));
+    assert_eq!(follows(&[(1, false, 2), (2, false, 1)]), (1, false));
+    assert_eq!(follows(&[(1, true, 1), (2, true, 1)]), (1, true));
+    assert_eq!(follows(&[(1, true, 1), (2, true, 1), (3, false, 2)]), (3, false));
+    assert_eq!(follows(&[(1, false, 1), (2, false, 1)].repeat(6)), (1, true));
+}

@@ -1,0 +1,82 @@
+//! When a database's locks move to another server: its old holders and listeners hear first.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use crate::clock::Moment;
+use crate::pool::{BackendInfo, Client, Database, Order, stray};
+use crate::wire::{Report, sqlstate};
+
+/// Another instance may need this long to notice what this one has, and to tell its own holders.
+const NOTICE_TIME: Duration = Duration::from_secs(2);
+
+/// What one client is told about its backend's server.
+pub struct Deposal {
+    pub backend: u64,
+    pub report: Report,
+    /// The server is given up altogether, and not only as the home of the locks.
+    pub is_total: bool,
+    /// For a client that loses nothing, and stays.
+    pub spared: oneshot::Sender<()>,
+}
+
+/// No lock call of a database's is sent while it has one of these.
+pub struct Fence(Arc<Database>);
+
+impl Fence {
+    pub fn new(database: &Arc<Database>) -> Fence {
+        database.route.fences.fetch_add(1, Ordering::SeqCst);
+        Fence(database.clone())
+    }
+
+    /// `deposed` are the backends that were the home of the locks. With `waits_for_others`, the fence also stands
+    /// for as long as another instance may have holders there.
+    pub fn lift_after(self, deposed: Vec<Arc<BackendInfo>>, cause: &str, is_total: bool, waits_for_others: bool) {
+        let database = self.0.clone();
+        let until = Moment::now() + if waits_for_others { NOTICE_TIME } else { Duration::ZERO };
+        let message = format!("terminating connection because its database has changed servers: {cause}");
+        let report = Report::fatal(sqlstate::ADMIN_SHUTDOWN, message)
+            .with_hint("Its advisory locks and its LISTENs are gone, and a transaction that was open may be lost.");
+        let mut clients = database.pooler.clients();
+        clients.retain(|client| Arc::ptr_eq(&client.database, &database));
+        let mut ended: Vec<Arc<Client>> =
+            clients.iter().filter(|client| client.subscription().is_some()).cloned().collect();
+        for listener in &ended {
+            listener.kill(report.clone());
+        }
+        let mut told = Vec::new();
+        for info in deposed {
+            let Some(index) = info.client().and_then(|id| clients.binary_search_by_key(&id, |client| client.id).ok())
+            else {
+                continue;
+            };
+            let (spared, is_spared) = oneshot::channel();
+            clients[index].order(Order::Depose(Box::new(Deposal {
+                backend: info.id,
+                report: report.clone(),
+                is_total,
+                spared,
+            })));
+            told.push((clients[index].clone(), is_spared));
+        }
+        database.pooler.threads.clone().spawn(async move {
+            for (client, is_spared) in told {
+                if is_spared.await.is_err() {
+                    ended.push(client);
+                }
+            }
+            stray::await_farewells(&ended).await;
+            database.pooler.threads.sleep_until(until).await;
+            drop(self);
+        });
+    }
+}
+
+impl Drop for Fence {
+    fn drop(&mut self) {
+        self.0.route.fences.fetch_sub(1, Ordering::SeqCst);
+    }
+}

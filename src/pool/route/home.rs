@@ -1,0 +1,60 @@
+//! The server that has a database's advisory locks, and what a change of it means.
+
+use crate::backend::Status;
+use crate::config::HostName;
+use crate::pool::BackendInfo;
+
+#[derive(Debug, Clone)]
+pub struct Home {
+    pub host: HostName,
+    pub dbname: String,
+    pub status: Status,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    /// The same server has been started again. Every holder lost its connection then.
+    Restart,
+    /// The operator has named another, and tells each instance when it is time.
+    Reload,
+    /// Another primary has taken over.
+    Failover,
+    /// The old one may go on serving.
+    FromStandby,
+}
+
+impl Home {
+    pub fn has(&self, info: &BackendInfo) -> bool {
+        info.is_on(&self.status.identity) && info.dbname == self.dbname
+    }
+
+    /// `None` if `new` is the same, by whatever name. `is_listed` says whether this one's host still is.
+    pub fn change_to(&self, new: &Home, is_listed: bool) -> Option<Change> {
+        let (old, next) = (&self.status, &new.status);
+        let is_same_cluster = old.history.zip(next.history).is_none_or(|(old, new)| old.system == new.system);
+        let is_same_line = is_same_cluster && old.timeline() == next.timeline() && old.is_standby == next.is_standby;
+        Some(match () {
+            () if old.identity == next.identity && self.dbname == new.dbname => return None,
+            () if !is_listed || self.dbname != new.dbname => Change::Reload,
+            () if self.host == new.host && is_same_line && old.history.is_some() && !next.is_forwarded => {
+                Change::Restart
+            }
+            () if old.is_standby => Change::FromStandby,
+            () => Change::Failover,
+        })
+    }
+
+    pub fn describe(&self, change: Change, new: &Home) -> String {
+        let name = |home: &Home| match home.status.timeline() {
+            Some(timeline) => format!("{} (timeline {timeline})", home.host),
+            None => home.host.to_string(),
+        };
+        match change {
+            Change::Restart => format!("{} has been restarted", name(new)),
+            Change::Reload => format!("a reload has moved it from {} to {}", name(self), name(new)),
+            Change::Failover | Change::FromStandby => {
+                format!("another server, at {}, has taken over from {}", name(new), name(self))
+            }
+        }
+    }
+}

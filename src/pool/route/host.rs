@@ -1,0 +1,121 @@
+//! A host and port from the configuration. All the databases that list it share what is known about it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+
+use super::check::Watch;
+use super::sighting::{Condition, Sighting};
+use crate::backend::{Backend, ConnectError, Endpoint, QueryError, Status};
+use crate::clock::Moment;
+use crate::config::HostName;
+use crate::pool::Pooler;
+
+pub struct Host {
+    pub name: HostName,
+    sighting: Mutex<Sighting>,
+    /// Held during a check.
+    pub(super) watch: Arc<tokio::sync::Mutex<Watch>>,
+    /// Asking again would only put an error in its log each time.
+    hides_history: AtomicBool,
+    /// A new session was told something else than the one that checks it.
+    pub(super) has_news: AtomicBool,
+}
+
+impl Host {
+    pub fn new(name: HostName) -> Host {
+        let (sighting, watch, hides_history, has_news) = Default::default();
+        Host { name, sighting, watch, hides_history, has_news }
+    }
+
+    pub fn sighting(&self) -> Sighting {
+        self.sighting.lock().clone()
+    }
+
+    pub fn has(&self, endpoint: &Endpoint) -> bool {
+        self.name.host == endpoint.host && self.name.port == endpoint.port
+    }
+
+    /// A new connection is always asked for all, since what it may not see, another role's may.
+    pub(super) async fn ask(&self, backend: &mut Backend, is_new: bool) -> Result<Status, QueryError> {
+        let status = Status::read(backend, is_new || !self.hides_history.load(Ordering::Relaxed)).await?;
+        if is_new {
+            self.hides_history.store(status.history.is_none(), Ordering::Relaxed);
+        }
+        Ok(status)
+    }
+
+    /// Takes what a new backend says, and moves the routes that this calls for.
+    pub async fn meet(self: &Arc<Self>, backend: &mut Backend, pooler: &Pooler) -> Result<(), QueryError> {
+        let status = self.ask(backend, true).await?;
+        let is_news = self.sighting.lock().status().is_some_and(|known| known.is_read_only != status.is_read_only);
+        self.has_news.fetch_or(is_news, Ordering::Relaxed);
+        self.note_answer(backend.key.endpoint.clone(), status, pooler);
+        Ok(())
+    }
+
+    pub(super) fn note_answer(self: &Arc<Self>, endpoint: Endpoint, mut status: Status, pooler: &Pooler) {
+        let former = self.sighting();
+        if let Some(known) =
+            former.status().filter(|known| known.identity == status.identity && known.is_standby == status.is_standby)
+        {
+            status.history = status.history.or(known.history);
+        }
+        let is_former_in_use = former
+            .status()
+            .is_some_and(|former| former.identity != status.identity && pooler.has_backends_on(&former.identity));
+        let primary_position = status.history.filter(|_| status.is_standby).and_then(|own| {
+            let sightings: Vec<_> = pooler.hosts().iter().map(|host| host.sighting()).collect();
+            let primaries = sightings.iter().filter_map(Sighting::live).filter(|other| !other.is_standby);
+            let histories = primaries.filter_map(|primary| primary.history).filter(|other| other.system == own.system);
+            histories.max_by_key(|history| history.timeline).map(|history| history.position)
+        });
+        self.update(pooler, |sighting| {
+            sighting.note_answer(endpoint, status, is_former_in_use, primary_position, Moment::now())
+        });
+    }
+
+    pub fn note_failure(self: &Arc<Self>, error: ConnectError, pooler: &Pooler) {
+        self.update(pooler, |sighting| sighting.note_failure(error, Moment::now()));
+    }
+
+    fn update(self: &Arc<Self>, pooler: &Pooler, change: impl FnOnce(&mut Sighting)) {
+        let mut sighting = self.sighting.lock();
+        let (was_balancer, was_up) = (sighting.is_balancer(), matches!(sighting.condition(), Condition::Up));
+        let before = Outline::of(&sighting);
+        change(&mut sighting);
+        let after = sighting.clone();
+        drop(sighting);
+        if after.is_balancer() && !was_balancer {
+            tracing::warn!(
+                "host {} leads to several servers; advisory locks stay on one, unknown to other instances",
+                self.name
+            );
+        }
+        match after.condition() {
+            Condition::Down(error) | Condition::Refusing(error) if was_up => {
+                tracing::warn!("host {} has stopped serving: {error}", self.name)
+            }
+            Condition::Silent(_) if was_up => tracing::warn!("host {} has stopped answering", self.name),
+            _ => {}
+        }
+        let is_news = Outline::of(&after) != before;
+        for database in pooler.databases() {
+            if database.route.depends_on(self, is_news) {
+                database.route.review(&database);
+            }
+        }
+    }
+}
+
+/// All that matters to a route with one host.
+#[derive(PartialEq)]
+struct Outline(std::mem::Discriminant<Condition>, Option<Vec<u8>>, bool);
+
+impl Outline {
+    fn of(sighting: &Sighting) -> Outline {
+        let identity = sighting.status().map(|status| status.identity.clone());
+        Outline(std::mem::discriminant(sighting.condition()), identity, sighting.is_balancer())
+    }
+}

@@ -1,0 +1,399 @@
+//! Which servers a database uses now. Its statements may be spread over several, and its advisory locks have one home.
+
+mod check;
+mod choice;
+mod deposal;
+mod home;
+mod host;
+mod placement;
+mod sighting;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+pub(super) use self::check::tend;
+use self::choice::Choice;
+pub(super) use self::choice::Rules;
+pub use self::deposal::Deposal;
+use self::deposal::Fence;
+use self::home::{Change, Home};
+pub(super) use self::host::Host;
+pub use self::placement::Placement;
+pub use self::sighting::{Condition, Sighting};
+use super::{BackendInfo, Database, EventKind, LockEvent, Pool, PoolConfig, Pooler};
+use crate::backend::{ConnectError, Endpoint};
+use crate::clock::Moment;
+use crate::config::HostName;
+
+/// A host in a rotation is tried again this long after `connect_query` failed there.
+const REJECTION: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Route {
+    state: Mutex<State>,
+    /// These three follow from the state, for clients' tasks.
+    is_spread: AtomicBool,
+    serves_at_home: AtomicBool,
+    lacks_home: AtomicBool,
+    fences: AtomicUsize,
+    /// The open connections that check hosts as one of its users.
+    checks: AtomicUsize,
+    turn: AtomicUsize,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    hosts: Vec<Arc<Host>>,
+    /// `None` for the console.
+    rules: Option<Rules>,
+    dbname: String,
+    /// The choice was made from these.
+    sightings: Vec<Sighting>,
+    choice: Choice,
+    /// It stays until there is another, so that a holder outlasts a doubt about its server.
+    home: Option<Home>,
+    /// Each with the server that it led to, and until when.
+    rejections: Vec<(usize, Vec<u8>, Moment)>,
+    /// How many different servers take writes.
+    primaries: usize,
+}
+
+/// One host, as a route sees it.
+#[derive(Debug, Clone)]
+pub struct HostReport {
+    pub name: HostName,
+    pub sighting: Sighting,
+    pub is_serving: bool,
+    pub is_home: bool,
+    pub is_superseded: bool,
+    pub is_lagging: bool,
+}
+
+impl HostReport {
+    pub fn role(&self) -> Option<&'static str> {
+        self.sighting.status().map(|status| if status.is_standby { "standby" } else { "primary" })
+    }
+
+    pub fn state(&self) -> &'static str {
+        match self.sighting.condition() {
+            Condition::Unknown => "unknown",
+            Condition::Down(_) => "down",
+            Condition::Silent(_) => "silent",
+            Condition::Refusing(_) => "refusing",
+            Condition::Up if self.is_superseded => "superseded",
+            Condition::Up if self.is_lagging => "lagging",
+            Condition::Up => "up",
+        }
+    }
+
+    pub fn error(&self) -> Option<&ConnectError> {
+        if let Condition::Down(error) | Condition::Refusing(error) = self.sighting.condition() {
+            Some(error)
+        } else {
+            None
+        }
+    }
+}
+
+/// A host's addresses. The one that answered last comes first, so that a name with several stays on one server.
+pub(super) async fn endpoints(
+    host: &Host,
+    config: &PoolConfig,
+    pooler: &Pooler,
+) -> Result<Vec<Endpoint>, ConnectError> {
+    let HostName { host: name, port } = &host.name;
+    let addresses = pooler.resolver.resolve(name, *port, config.setup.settings()).await;
+    let addresses =
+        addresses.map_err(|error| ConnectError::Unreachable(format!("server DNS lookup failed: {error}")))?;
+    let mut endpoints: Vec<_> =
+        addresses.into_iter().map(|address| Endpoint { host: name.clone(), port: *port, address }).collect();
+    let sighting = host.sighting();
+    endpoints.sort_by_key(|endpoint| Some(endpoint) != sighting.endpoint());
+    Ok(endpoints)
+}
+
+/// For clients.
+impl Route {
+    /// Whether some backends are for other statements than lock calls, or the reverse.
+    #[inline]
+    pub fn is_spread(&self) -> bool {
+        self.is_spread.load(Ordering::Relaxed)
+    }
+
+    /// Whether the home of the locks gets ordinary statements too.
+    pub fn serves_at_home(&self) -> bool {
+        self.serves_at_home.load(Ordering::Relaxed)
+    }
+
+    /// Whether its hosts have been asked, and none that answers can have the locks.
+    pub fn lacks_home(&self) -> bool {
+        self.lacks_home.load(Ordering::Relaxed)
+    }
+
+    /// Whether lock calls must wait, because another server's holders may not have heard yet.
+    #[inline]
+    pub fn is_fenced(&self) -> bool {
+        self.fences.load(Ordering::SeqCst) > 0
+    }
+}
+
+/// For operators.
+impl Route {
+    pub fn has_checks(&self) -> bool {
+        self.checks.load(Ordering::Relaxed) > 0
+    }
+
+    pub fn reports(&self) -> Vec<HostReport> {
+        let state = self.state.lock();
+        let report = |(index, host): (usize, &Arc<Host>)| HostReport {
+            name: host.name.clone(),
+            is_serving: state.choice.serving.contains(&index),
+            is_home: state.choice.home == Some(index),
+            is_superseded: state.choice.superseded.contains(&index),
+            is_lagging: state.rules.as_ref().is_some_and(|rules| rules.lags(&host.sighting())),
+            sighting: host.sighting(),
+        };
+        state.hosts.iter().enumerate().map(report).collect()
+    }
+
+    pub fn primaries(&self) -> usize {
+        self.state.lock().primaries
+    }
+
+    /// Why no host will do: a refusal that will not pass, or else what each one is.
+    pub fn failure(&self) -> ConnectError {
+        let reports = self.reports();
+        let refusal = reports.iter().filter(|report| report.sighting.status().is_none()).filter_map(HostReport::error);
+        if let Some(refusal) = refusal.into_iter().find(|error| !error.is_passing()) {
+            return refusal.clone();
+        }
+        let describe = |report: &HostReport| match (report.error(), report.role()) {
+            (Some(error), _) => format!("{}: {error}", report.name),
+            (None, role) => format!("{} is {} ({})", report.name, report.state(), role.unwrap_or("role unknown")),
+        };
+        ConnectError::Unreachable(format!(
+            "no host suits: {}",
+            reports.iter().map(describe).collect::<Vec<_>>().join("; ")
+        ))
+    }
+}
+
+/// For the pools.
+impl Route {
+    pub(super) fn configure(&self, database: &Arc<Database>, hosts: Vec<Arc<Host>>, rules: Rules, dbname: String) {
+        let mut state = self.state.lock();
+        state.hosts = hosts;
+        state.rules = Some(rules);
+        state.dbname = dbname;
+        state.rejections.clear();
+        drop(state);
+        self.review(database);
+    }
+
+    pub(super) fn must_ask(&self) -> bool {
+        self.state.lock().rules.as_ref().is_some_and(Rules::must_ask)
+    }
+
+    /// A choice among hosts depends on every answer, since those give the lag and the time.
+    fn depends_on(&self, host: &Arc<Host>, is_news: bool) -> bool {
+        let state = self.state.lock();
+        state.hosts.iter().any(|own| Arc::ptr_eq(own, host))
+            && (is_news || state.rules.as_ref().is_some_and(Rules::must_ask))
+    }
+
+    /// A host by itself is left alone while nobody depends on it.
+    fn watched_hosts(&self, database: &Database) -> Vec<Arc<Host>> {
+        let has_clients = database.clients.load(Ordering::Relaxed) > 0;
+        let state = self.state.lock();
+        let is_watched = match (&state.rules, state.sightings.first().map(Sighting::condition)) {
+            (Some(rules), _) if rules.must_ask() => rules.is_eager || database.has_had_login(),
+            (_, Some(Condition::Refusing(_))) => false,
+            _ => has_clients && state.home.is_some(),
+        };
+        if is_watched { state.hosts.clone() } else { vec![] }
+    }
+
+    /// The hosts to try for a new backend, in order.
+    pub(super) async fn candidates(&self, pool: &Arc<Pool>, needs_home: bool) -> Result<Vec<Arc<Host>>, ConnectError> {
+        let mut chosen = self.chosen(needs_home);
+        if chosen.is_empty() {
+            let mut unseen = self.state.lock().hosts.clone();
+            unseen.retain(|host| matches!(host.sighting().condition(), Condition::Unknown | Condition::Refusing(_)));
+            let checks = unseen.into_iter().map(|host| check::first_check(host, pool.clone()));
+            checks.collect::<tokio::task::JoinSet<()>>().join_all().await;
+            chosen = self.chosen(needs_home);
+        }
+        let first =
+            self.turn.fetch_add(1, Ordering::Relaxed).checked_rem(chosen.len()).ok_or_else(|| self.failure())?;
+        chosen.rotate_left(first);
+        Ok(chosen)
+    }
+
+    /// Returns when a host that was a candidate no longer is, or has come to lead to another server.
+    pub(super) async fn leaves(&self, host: &Arc<Host>, needs_home: bool) {
+        let address = host.sighting().endpoint().cloned();
+        loop {
+            let changed = self.changed.notified();
+            let has_moved = address.is_some() && host.sighting().endpoint() != address.as_ref();
+            if has_moved || !self.chosen(needs_home).iter().any(|chosen| Arc::ptr_eq(chosen, host)) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    fn chosen(&self, needs_home: bool) -> Vec<Arc<Host>> {
+        let state = self.state.lock();
+        let is_asked = state.rules.as_ref().is_some_and(Rules::must_ask);
+        let places = if needs_home && is_asked { state.choice.home.as_slice() } else { &state.choice.serving };
+        places.iter().map(|&index| state.hosts[index].clone()).collect()
+    }
+
+    /// `connect_query` has failed on this backend. Says whether another host is to be tried instead.
+    pub(super) fn reject(&self, database: &Arc<Database>, info: &BackendInfo) -> bool {
+        let mut state = self.state.lock();
+        let Some(index) = state.place_of(info).filter(|_| state.hosts.len() > 1) else { return false };
+        // With one host in use at a time, a second try would move every backend there and back.
+        let takes_turns = state.rules.as_ref().is_some_and(|rules| rules.takes_turns);
+        let until = if takes_turns { Moment::now() + REJECTION } else { Moment::NEVER };
+        state.rejections.push((index, info.server.identity.clone(), until));
+        let has_other = !state.choose(Moment::now()).serving.is_empty();
+        if !has_other {
+            state.rejections.clear();
+        }
+        drop(state);
+        self.review(database);
+        has_other
+    }
+
+    /// For a backend that has just been listed.
+    pub(super) fn place(&self, info: &BackendInfo) {
+        self.state.lock().place(info);
+    }
+
+    /// Chooses anew from what the hosts have said.
+    fn review(&self, database: &Arc<Database>) {
+        let mut state = self.state.lock();
+        state.sightings = state.hosts.iter().map(|host| host.sighting()).collect();
+        let choice = state.choose(Moment::now());
+        let has_changed = std::mem::replace(&mut state.choice, choice) != state.choice;
+        let backends = database.all_backends();
+        let has_moved = state.move_home(database, &backends);
+        state.count_primaries(database);
+        let mut is_news = has_changed || has_moved;
+        for info in &backends {
+            is_news |= state.place(info);
+        }
+        let Choice { home, serving, .. } = &state.choice;
+        let has_balancer = state.sightings.iter().any(Sighting::is_balancer);
+        let is_asked = state.rules.as_ref().is_some_and(Rules::must_ask);
+        let is_known = !state.sightings.iter().any(|host| matches!(host.condition(), Condition::Unknown));
+        let has_home = home.is_some_and(|home| state.sightings[home].live().is_some());
+        self.is_spread.store(has_balancer || is_asked && home.as_slice() != serving, Ordering::Relaxed);
+        self.serves_at_home.store(home.is_some_and(|home| serving.contains(&home)), Ordering::Relaxed);
+        self.lacks_home.store(is_asked && is_known && !has_home, Ordering::Relaxed);
+        let can_serve = is_asked && !serving.is_empty() || has_moved;
+        drop(state);
+        if is_news {
+            self.changed.notify_waiters();
+            for pool in database.pools() {
+                pool.follow_route(can_serve);
+            }
+        }
+    }
+}
+
+impl State {
+    fn choose(&self, now: Moment) -> Choice {
+        let is_rejected = |index: usize| {
+            let identity = self.sightings[index].status().map(|status| &status.identity);
+            self.rejections
+                .iter()
+                .any(|(host, server, until)| *host == index && Some(server) == identity && now < *until)
+        };
+        self.rules.as_ref().map(|rules| rules.choose(&self.sightings, is_rejected, now)).unwrap_or_default()
+    }
+
+    fn place_of(&self, info: &BackendInfo) -> Option<usize> {
+        self.hosts.iter().position(|host| host.has(&info.key.endpoint))
+    }
+
+    /// Says whether its placement has changed. One that is of no more use is retired.
+    fn place(&self, info: &BackendInfo) -> bool {
+        let host = self.place_of(info).map(|index| (index, &self.sightings[index]));
+        let is_on =
+            |host: &Sighting| host.is_balancer() || host.status().is_none_or(|status| info.may_be_on(&status.identity));
+        let answers = host.is_some_and(|(_, host)| !matches!(host.condition(), Condition::Silent(_)));
+        let is_chosen = |(index, host): (usize, &Sighting)| {
+            // A host may stand in the list twice.
+            is_on(host) && self.choice.serving.iter().any(|&chosen| self.hosts[chosen].name == self.hosts[index].name)
+        };
+        let mut placement = info.placement() & Placement::ABANDONED;
+        let is_home = placement.is_empty() && self.home.as_ref().is_some_and(|home| home.has(info));
+        placement.set(Placement::SERVES, placement.is_empty() && answers && host.is_some_and(is_chosen));
+        placement.set(Placement::HOME, is_home);
+        placement.set(Placement::TAKES_LOCKS, is_home && answers && self.choice.home.is_some());
+        let is_decided = self.choice != Choice::default() && host.is_some_and(|(_, host)| host.live().is_some());
+        if is_decided && !placement.intersects(Placement::SERVES | Placement::HOME) {
+            info.retire("its database uses another server now");
+        }
+        info.set_placement(placement) != placement
+    }
+
+    /// Says whether the locks have a new home.
+    fn move_home(&mut self, database: &Arc<Database>, backends: &[Arc<BackendInfo>]) -> bool {
+        let chosen = self.choice.home.and_then(|index| Some((index, self.sightings[index].status()?.clone())));
+        let Some((index, status)) = chosen else { return false };
+        let new = Home { host: self.hosts[index].name.clone(), dbname: self.dbname.clone(), status };
+        let Some(old) = self.home.replace(new.clone()) else {
+            // This process may have started in the middle of a failover.
+            let may_be_deposed = |host: &Sighting| {
+                host.live().is_none_or(|other| !other.is_standby && other.identity != new.status.identity)
+            };
+            if new.status.timeline() > Some(1) && self.sightings.iter().any(may_be_deposed) {
+                Fence::new(database).lift_after(vec![], "", false, true);
+            }
+            return true;
+        };
+        let Some(change) = old.change_to(&new, self.hosts.iter().any(|host| host.name == old.host)) else {
+            return false;
+        };
+        let (fence, cause) = (Fence::new(database), old.describe(change, &new));
+        let is_total = matches!(change, Change::Restart | Change::Failover);
+        let deposed: Vec<_> = backends.iter().filter(|info| old.has(info)).cloned().collect();
+        for info in &deposed {
+            let placement = if is_total { Placement::ABANDONED } else { info.placement() & Placement::SERVES };
+            info.set_placement(placement);
+            if is_total {
+                info.retire("its server has been replaced");
+            }
+        }
+        fence.lift_after(deposed, &cause, is_total, matches!(change, Change::Failover | Change::FromStandby));
+        let detail = format!("{cause}; the locks that were held before are gone");
+        database.pooler.events.record(LockEvent::new(EventKind::ServerChange, &database.name, detail));
+        true
+    }
+
+    fn count_primaries(&mut self, database: &Database) {
+        let mut primaries = std::collections::BTreeMap::new();
+        for (host, sighting) in self.hosts.iter().zip(&self.sightings) {
+            if let Some(status) = sighting.live().filter(|status| !status.is_read_only) {
+                let timeline = status.timeline().map_or("unknown".into(), |timeline| timeline.to_string());
+                primaries.entry(&status.identity).or_insert_with(|| format!("{} (timeline {timeline})", host.name));
+            }
+        }
+        if std::mem::replace(&mut self.primaries, primaries.len()) < primaries.len() && primaries.len() > 1 {
+            let names = primaries.into_values().collect::<Vec<_>>().join(" and ");
+            let detail = format!(
+                "several servers take writes: {names}; one of an earlier timeline is not used, and locks stay on one"
+            );
+            tracing::error!("database {}: {detail}", database.name);
+            database.pooler.events.record(LockEvent::new(EventKind::TwoPrimaries, &database.name, detail));
+        }
+    }
+}
