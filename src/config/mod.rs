@@ -179,8 +179,9 @@ impl Config {
         entry.port.iter().try_for_each(|port| check_port(Some(*port)))?;
         let (hosts, ports) = (entry.host.len().max(1), entry.port.len());
         if ports > 1 && ports != hosts {
+            let noun = if hosts == 1 { "host" } else { "hosts" };
             return Err(ConfigError::new(format!(
-                "there are {ports} ports for {hosts} hosts; give one for all, or one for each"
+                "there are {ports} ports for {hosts} {noun}; give one for all, or one for each"
             )));
         }
         self.databases.insert(name.to_owned(), entry);

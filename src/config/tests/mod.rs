@@ -1,5 +1,6 @@
 //! Configurations as users write them, loaded through [`Source`].
 
+mod hosts;
 mod ini;
 mod settings;
 mod toml;

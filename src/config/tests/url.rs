@@ -37,7 +37,7 @@ fn what_cannot_be_honoured_is_refused_without_the_password() {
         "postgres://a:12?hunter2=x@db/c",
         "postgres://a:hunter2%@db/c",
         "postgres://a:hunter2@[::1/c",
-        "postgres://a:hunter2@db:1,db:2/c",
+        "postgres://a:hunter2@db/c?port=1,2",
         "postgres://a:hunter2@db/c?gssencmode=require",
         "postgres://a@db/c?password=x&hunter2=y",
     ] {
