@@ -19,6 +19,23 @@ groups:
           summary: "lockkeeper cannot open a backend for {{ $labels.user }} in {{ $labels.database }}"
           description: The web page and the log give the error.
 
+      - alert: LockkeeperNoPrimary
+        expr: lockkeeper_primary_missing == 1
+        for: 30s
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.database }} has no primary"
+          description: SHOW HOSTS gives each host's role, state and error. lockkeeper promotes nothing.
+
+      - alert: LockkeeperTwoPrimaries
+        expr: lockkeeper_primaries > 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} servers of {{ $labels.database }} take writes"
+          description: SHOW HOSTS gives their timelines. Stop the superseded one, which others may still write to.
+
       - alert: LockkeeperStrayLock
         expr: increase(lockkeeper_lock_events_total{event="stray"}[10m]) > 0
         labels:
@@ -32,7 +49,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: A lock holder's backend died, and its client was told and closed
+          summary: A lock holder lost its backend or its server, and was told and closed
           description: SHOW LOCK_EVENTS names the client and the lock.
 
       - alert: LockkeeperLockMisuse
