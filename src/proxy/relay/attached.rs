@@ -328,8 +328,8 @@ impl Attached {
             cx.counters.add(Count::TransactionMicros, now.micros_since(began));
             let settled = session::settle(session, &mut backend.link, &cx, is_check_due);
             info.activity.statements.store(backend.link.statement_count() as u32, Ordering::Relaxed);
-            if settled != Settled::Nothing {
-                front.habit.note_transaction(self.link().doubts(Doubt::State) || self.link().doubts(Doubt::Locks));
+            if settled != Settled::Nothing && !self.link().doubts(Doubt::State) && !self.link().doubts(Doubt::Locks) {
+                front.habit.note_plain_transaction();
             }
             if self.lingering.is_some() || self.link().has_doubt() {
                 self.linger(front, settled != Settled::Nothing, step);
@@ -370,6 +370,7 @@ impl Attached {
         if !lingering.advance(front, &mut self.lease, step) {
             self.lingering = None;
             self.lease.withdraw_offer();
+            front.habit.note_doubts_settled();
             // The time that its request was kept waiting is no pause of the client's.
             if front.has_input() {
                 front.note_idle(step.now);

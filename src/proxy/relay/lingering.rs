@@ -23,8 +23,9 @@ const LONGEST_WAIT: Duration = Duration::from_millis(100);
 const REVIEW: Duration = Duration::from_millis(20);
 /// A reading of `pg_locks` that takes this long is as dear as a probe of one backend.
 const DEAR: Duration = Duration::from_millis(2);
-/// The pinned budget carries a client that has lately needed this many of those, with no pause longer than `STEADY`.
-const HABIT: u8 = 4;
+/// The pinned budget carries a client that has paid for this many of those, which is about the cost of another
+/// backend, with no pause longer than `STEADY`.
+const HABIT: u8 = 8;
 const STEADY: Duration = Duration::from_millis(100);
 
 /// A listener waits this long for the shared one, and is then pinned until that is ready.
@@ -48,8 +49,12 @@ impl Habit {
     }
 
     #[inline]
-    pub fn note_transaction(&mut self, needs_probe: bool) {
-        self.probes = if needs_probe { self.probes.saturating_add(1) } else { self.probes.saturating_sub(1) };
+    pub fn note_plain_transaction(&mut self) {
+        self.probes = self.probes.saturating_sub(1);
+    }
+
+    pub fn note_doubts_settled(&mut self) {
+        self.probes = self.probes.saturating_add(1);
     }
 }
 
