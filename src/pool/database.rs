@@ -8,6 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::accounts::{CapId, Count, Limit};
+use super::admission::Awaited;
 use super::route::Rules;
 use super::{Admission, BackendInfo, HoldTimes, Order, Plan, Pool, PoolConfig, Pooler, Route, SharedListeners};
 use crate::clock::{AtomicMoment, Moment};
@@ -81,7 +82,7 @@ impl Database {
             listeners: SharedListeners::default(),
             route: Route::default(),
             is_removed: AtomicBool::new(false),
-            admission: AtomicU8::new(Admission::Open as u8),
+            admission: AtomicU8::default(),
             upkeep_resumes: AtomicMoment::default(),
             tenants: Mutex::default(),
         }
@@ -137,20 +138,20 @@ impl Database {
     }
 
     pub fn admission(&self) -> Admission {
-        use Admission::*;
-        [Open, Draining, Closing, Paused, Removed, ShuttingDown][usize::from(self.admission.load(Ordering::Relaxed))]
+        Admission::ALL[usize::from(self.admission.load(Ordering::Relaxed))]
     }
 
-    /// `stop` is what it becomes once no client is pinned. A listener is not waited for, since it would never be done.
+    /// `stop` is what it becomes once no client is pinned.
     pub(super) fn admit(&self, stop: Admission) {
         let backends = if stop == Admission::Open { vec![] } else { self.backends() };
-        let is_waiting = backends.iter().any(|info| !Pins::LISTEN.contains(info.pins()));
-        let admission = if is_waiting { stop.while_waiting() } else { stop };
-        let listeners = backends.iter().filter(|info| !is_waiting && info.pins() == Pins::LISTEN);
+        let awaited = backends.iter().filter_map(|info| Awaited::of(info.pins())).max();
+        let admission = awaited.map_or(stop, |awaited| stop.while_waiting(awaited));
+        let listeners = backends.iter().filter(|info| awaited.is_none() && info.pins() == Pins::LISTEN);
         for client in listeners.filter_map(|info| self.pooler.client(info.client()?)) {
             client.order(Order::Settle);
         }
-        if self.admission.swap(admission as u8, Ordering::SeqCst) != admission as u8 {
+        let index = Admission::ALL.partition_point(|earlier| *earlier < admission) as u8;
+        if self.admission.swap(index, Ordering::SeqCst) != index {
             for pool in &self.pools() {
                 pool.apply_rules();
             }

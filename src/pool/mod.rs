@@ -32,7 +32,7 @@ mod sweep;
 mod vacancy;
 mod vacating;
 
-pub use admission::Admission;
+pub use admission::{Admission, Awaited};
 pub use backend_info::{BackendInfo, BackendState};
 pub use client::{Client, ClientState, Grant, Order, Registered};
 pub use database::{Database, PinUsage, User};
@@ -41,7 +41,7 @@ pub use greeting::Greeting;
 pub use internal_query::Loan;
 pub use keys::{HIGHEST_REAL_PID, LOWEST_PID, new_key, peer_of};
 pub use lease::{Clean, Lease, Permit};
-pub use listening::{Membership, SharedListeners};
+pub use listening::{Registration, SharedListeners};
 pub use parking::Turn;
 pub use plan::{Plan, PoolConfig};
 pub use pool::{Pool, Wish};

@@ -46,7 +46,7 @@ pub use settings::{AUTHORIZATION, Baseline, Names, READ_COMMITTED, ROLE, Setting
 pub use settle::{Doubt, Settled, ask, next_doubt, settle};
 pub use signal::Signal;
 pub use subscription::{Channels, MARKER_CHANNEL, MAX_SHARED_CHANNELS, Pushed, Source, Subscription};
-pub use subscription::{addressee, put_channel_command};
+pub use subscription::{addressee, end_of_listening, put_channel_command};
 
 use crate::catalog::{Catalog, Snapshot};
 use crate::clock::Moment;

@@ -17,6 +17,8 @@ pub enum PinKind {
     Unknown,
     /// It may leave other state, such as a temporary table.
     State,
+    /// The same, in a transaction that has done work.
+    LateState,
 }
 
 /// What becomes of the next statement that may pin.
@@ -56,6 +58,11 @@ impl PinKind {
     /// For a Parse, which pins if the proxy cannot carry its statement.
     pub(super) fn of_parse(name: &[u8], is_whole: bool, policy: &Policy) -> Option<PinKind> {
         (!is_whole || !name.is_empty() && !policy.carries_statements()).then_some(PinKind::State)
+    }
+
+    /// What it is in a transaction that must keep its backend while it waits.
+    pub(super) fn late(self) -> PinKind {
+        if self == PinKind::State { PinKind::LateState } else { self.max(PinKind::LateLock) }
     }
 
     pub fn may_be_state(self) -> bool {

@@ -175,7 +175,12 @@ impl Receiver<'_> {
         let is_visible = !matches!(purpose, Purpose::Execution(_)) || self.read(&mut purpose, tag, body, true);
         match purpose {
             Purpose::Change => confirm_change(self.session, self.link),
-            Purpose::Execution(task) => task.finish(self.session, self.link, self.events),
+            Purpose::Execution(task) => {
+                if task.discards_all() {
+                    self.session.take_notifications(self.client.buffer(), usize::MAX);
+                }
+                task.finish(self.session, self.link, self.events);
+            }
             Purpose::Describe(description) => {
                 let columns = if tag == ROW_DESCRIPTION { column_types(body) } else { vec![] };
                 confirm_shape(*description, columns, self.session, self.link, self.cx);

@@ -117,6 +117,11 @@ impl Task {
         }
     }
 
+    /// Whether its end is that of the client's subscription.
+    pub fn discards_all(&self) -> bool {
+        self.discards || self.has_discarded
+    }
+
     pub fn owes_discard_tag(&self) -> bool {
         self.discards && !self.failed
     }
@@ -146,7 +151,7 @@ impl Task {
                     conclude_resets(resets_all, session, link);
                 }
             }
-            Some(Command::DiscardAll) if self.discards || self.has_discarded => {
+            Some(Command::DiscardAll) if self.discards_all() => {
                 session.set_settings(session.origin.settings().clone());
                 session.subscription = None;
                 link.residue.note_discarded();

@@ -43,6 +43,8 @@ pub enum Shortage {
     Budget(usize, PinKind),
     /// The room for pins under a limit on all connections.
     Pins(Limit, usize),
+    /// This many shared listeners take all of that room.
+    Listeners(Limit, usize),
 }
 
 /// Whether a pin counts against `max_pinned_connections`, or stays in its pool.
@@ -100,8 +102,8 @@ pub fn quarter(size: usize) -> usize {
 fn share(kind: PinKind, room: usize, is_budget: bool) -> usize {
     match kind {
         PinKind::LockCall | PinKind::Lock | PinKind::LateLock => room,
-        PinKind::State if is_budget => room / 2,
-        PinKind::State => room - room.div_ceil(4),
+        PinKind::State | PinKind::LateState if is_budget => room / 2,
+        PinKind::State | PinKind::LateState => room - room.div_ceil(4),
         PinKind::Unknown => room - room.div_ceil(8),
     }
 }
@@ -111,7 +113,7 @@ fn share(kind: PinKind, room: usize, is_budget: bool) -> usize {
 fn left_for_work(kind: PinKind, room: usize) -> usize {
     let nearest = |part: usize| (room + part / 2) / part;
     match kind {
-        PinKind::LockCall | PinKind::State => nearest(16),
+        PinKind::LockCall | PinKind::State | PinKind::LateState => nearest(16),
         PinKind::Lock => nearest(32),
         PinKind::LateLock | PinKind::Unknown => 0,
     }
@@ -220,12 +222,16 @@ impl Ledger {
         cap.limit.connections.saturating_sub(margin).max(sizes.min(cap.limit.connections))
     }
 
-    /// How many connections under a cap may pin, leaving a quarter of each pool in use.
-    pub fn pin_room(&self, cap: &CapId) -> usize {
+    /// How many connections under a cap may pin or be shared listeners, leaving a quarter of each pool in use.
+    fn lasting_room(&self, cap: &CapId) -> usize {
         let cap = &self.caps[cap.index()];
-        let usable = self.usable(cap).saturating_sub(cap.tally[Count::Listening]);
-        let quarters = cap.pools.keys().map(|&pool| quarter(self.pools[pool].size));
+        let (usable, quarters) = (self.usable(cap), cap.pools.keys().map(|&pool| quarter(self.pools[pool].size)));
         usable.saturating_sub(quarters.sum::<usize>().clamp(1, quarter(usable))).max(1)
+    }
+
+    /// How many of those may pin. A lock always has one.
+    pub fn pin_room(&self, cap: &CapId) -> usize {
+        self.lasting_room(cap).saturating_sub(self.cap_tally(cap)[Count::Listening]).max(1)
     }
 
     /// Whether pins, and transactions that wait for a permit, are in the part of a cap that is kept for others.
@@ -257,12 +263,14 @@ impl Ledger {
             let Cap { limit, tally, .. } = &self.caps[id.index()];
             let permits = tally[Count::Permits] + reserved(tally);
             // Far from the limit, there is no need to add up the pools.
-            if permits < limit.connections.saturating_sub(limit.margin.unwrap_or(0)) / 3 {
+            if permits + tally[Count::Listening] < limit.connections.saturating_sub(limit.margin.unwrap_or(0)) / 3 {
                 continue;
             }
             let room = self.pin_room(id);
             let state = tally[Count::StatePermits] + reserved(tally);
-            if permits + left_for_work(kind, room) >= room
+            if kind >= PinKind::State && tally[Count::Listening] >= self.lasting_room(id) {
+                return Err(Shortage::Listeners(*limit, tally[Count::Listening]));
+            } else if permits + left_for_work(kind, room) >= room
                 || kind.may_be_state() && state >= share(kind, room, false).max(1)
             {
                 return Err(Shortage::Pins(*limit, room));
@@ -305,6 +313,9 @@ impl std::fmt::Display for Shortage {
             }
             Shortage::Pins(Limit { name, .. }, room) => {
                 write!(f, "max_pinned_connections is used up: {name} leaves room for {room} pinned backends")
+            }
+            Shortage::Listeners(Limit { name, .. }, count) => {
+                write!(f, "{name} leaves no room for a pinned backend beside the shared listeners ({count})")
             }
         }
     }

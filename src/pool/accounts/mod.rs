@@ -510,10 +510,10 @@ impl<B: Backend> Accounts<B> {
 
     fn call_pin_waiters(&mut self, now: Moment) {
         while let Some(entry) = self.pin_line.first(|Class { pool, kind, .. }| {
-            self.pools[&pool].rules.admission == Admission::Closing && self.is_held_back(pool, kind)
+            matches!(self.pools[&pool].rules.admission, Admission::Closing(_)) && self.is_held_back(pool, kind)
         }) {
             if let Some(recipient) = self.pin_line.leave(entry) {
-                recipient.deliver(Err(Admission::end_of_locking()));
+                recipient.deliver(Err(Admission::end_of_pinning()));
             }
         }
         while let Some(entry) = self.pin_line.first(|Class { pool, kind, is_stalled }| {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Membership, Place, SharedListener, Status, duty};
+use super::{ListenerKey, Registration, SharedListener, Status, task};
 use crate::pool::{Client, Lease};
 use crate::session::Subscription;
 use crate::threads::vital;
@@ -28,29 +28,29 @@ impl SharedListeners {
         encoding: &[u8],
         subscription: &Arc<Subscription>,
         client: &Arc<Client>,
-    ) -> Membership {
+    ) -> Registration {
         let mut all = self.0.lock();
-        if let Some(listener) = all.iter().find(|listener| listener.place.suits(lease, encoding)) {
-            return Membership::new(listener.clone(), subscription, client);
+        if let Some(listener) = all.iter().find(|listener| listener.key.suits(lease, encoding)) {
+            return Registration::new(listener.clone(), subscription, client);
         }
         let (server, dbname) = (lease.info.server.clone(), lease.server_database.dbname.clone());
         let listener = Arc::new(SharedListener {
             database: client.database.clone(),
-            place: Place { server, dbname, encoding: encoding.into() },
-            roster: Mutex::default(),
+            key: ListenerKey { server, dbname, encoding: encoding.into() },
+            subscribers: Mutex::default(),
             status: Mutex::new(Status::Opening),
             has_work: Default::default(),
         });
         all.push(listener.clone());
-        let membership = Membership::new(listener.clone(), subscription, client);
-        client.database.pooler.threads.spawn(vital("a shared listener", duty::run(listener)));
-        membership
+        let registration = Registration::new(listener.clone(), subscription, client);
+        client.database.pooler.threads.spawn(vital("a shared listener", task::run(listener)));
+        registration
     }
 
-    /// Says whether it had no members, and so can get no more.
+    /// Says whether it had no subscribers, and so can get no more.
     pub(super) fn remove_if_unused(&self, listener: &Arc<SharedListener>) -> bool {
         let mut all = self.0.lock();
-        let is_unused = listener.roster.lock().is_empty();
+        let is_unused = listener.subscribers.lock().is_empty();
         if is_unused {
             all.retain(|other| !Arc::ptr_eq(other, listener));
         }

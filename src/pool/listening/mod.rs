@@ -1,20 +1,20 @@
 //! One server connection that listens for all of a database's clients, so that none of them keeps a backend.
 
-mod duty;
-mod line;
+mod connection;
 mod listeners;
-mod member;
-mod roster;
+mod registration;
+mod subscribers;
+mod task;
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use self::line::OpenError;
+use self::connection::OpenError;
 pub use self::listeners::SharedListeners;
-pub use self::member::Membership;
-use self::roster::Roster;
+pub use self::registration::Registration;
+use self::subscribers::Subscribers;
 use super::server::Server;
 use super::{Database, Lease};
 use crate::session::MARKER_CHANNEL;
@@ -26,14 +26,14 @@ use crate::wire::reply::Notification;
 const MANY: u64 = 100;
 
 /// Listeners can share a connection if all of this is the same.
-struct Place {
+struct ListenerKey {
     server: Arc<Server>,
     dbname: String,
     /// The server converts notifications to it.
     encoding: Box<[u8]>,
 }
 
-impl Place {
+impl ListenerKey {
     fn has(&self, lease: &Lease) -> bool {
         Arc::ptr_eq(&self.server, &lease.info.server) && self.dbname == lease.server_database.dbname
     }
@@ -55,8 +55,8 @@ enum Status {
 
 pub struct SharedListener {
     database: Arc<Database>,
-    place: Place,
-    roster: Mutex<Roster>,
+    key: ListenerKey,
+    subscribers: Mutex<Subscribers>,
     status: Mutex<Status>,
     has_work: Notify,
 }
@@ -69,7 +69,7 @@ impl SharedListener {
 
     /// The channels that it hears, each with how many notifications it has had there.
     pub fn channels(&self) -> Vec<(Box<[u8]>, u64)> {
-        self.roster.lock().heard().map(|(name, count)| (name.into(), count)).collect()
+        self.subscribers.lock().heard().map(|(name, count)| (name.into(), count)).collect()
     }
 
     fn heard_channels(&self) -> Vec<Box<[u8]>> {
@@ -83,7 +83,7 @@ impl SharedListener {
     /// Those that depended on it get `report`.
     fn note_closed(&self, report: &Report) {
         *self.status.lock() = Status::Opening;
-        let lost = self.roster.lock().note_deaf(report);
+        let lost = self.subscribers.lock().note_lost(report);
         if lost > 0 {
             tracing::warn!(
                 "{}: the shared listener closes, and its clients ({lost}) get this: {report}",
@@ -101,15 +101,15 @@ impl SharedListener {
                 self.database.name
             );
         }
-        self.roster.lock().call_uncovered();
+        self.subscribers.lock().call_waiting();
     }
 
     async fn pass_on(&self, notification: Notification<'_>, body: &[u8]) {
         if notification.channel == MARKER_CHANNEL.as_bytes() {
-            return self.roster.lock().mark(notification);
+            return self.subscribers.lock().mark(notification);
         }
         let max_backlog = self.database.pooler.setup().settings().max_listen_backlog;
-        let delivery = self.roster.lock().deliver(notification.channel, body, max_backlog);
+        let delivery = self.subscribers.lock().deliver(notification.channel, body, max_backlog);
         self.database.counters().add(Count::NotificationsHeard, 1);
         self.database.counters().add(Count::NotificationsPassed, delivery.passed);
         self.database.counters().add(Count::SubscriptionsLost, delivery.overflowed);

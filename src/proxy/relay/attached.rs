@@ -606,7 +606,7 @@ impl Attached {
                 (_, Timer::Blocked) => self.lease.note_pinned(PinKind::Lock, now),
                 // As state, it leaves room for session locks.
                 (_, Timer::Guarding)
-                    if front.pool().is_saturated(now) && self.lease.request_pin(PinKind::State, false) =>
+                    if front.pool().is_saturated(now) && self.lease.request_pin(PinKind::LateState, false) =>
                 {
                     self.lease.note_pinned(PinKind::State, now)
                 }

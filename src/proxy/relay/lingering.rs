@@ -11,7 +11,8 @@ use super::frontend::Frontend;
 use super::listening::Sharing;
 use crate::clock::Moment;
 use crate::pool::{LONGEST_DOUBT, Lead, Lease, Pace, Round, SharedCheck};
-use crate::session::{self, Doubt, HeldLock, Pins};
+use crate::session::{self, Doubt, HeldLock, PinKind, Pins, end_of_listening};
+use crate::wire::sqlstate;
 
 /// A client that comes back within this time is expected to do so again.
 const BRISK: Duration = Duration::from_millis(3);
@@ -172,8 +173,18 @@ impl Lingering {
             return true;
         }
         self.offered = self.offered.min(step.now);
-        self.next_look = self.offered + SHARING_PATIENCE;
-        let is_pinned = sharing == Sharing::NotSoon || step.now >= self.next_look;
+        let needs_pin = sharing == Sharing::NotSoon || step.now >= self.offered + SHARING_PATIENCE;
+        // Its LISTEN ran without a permit if a shared listener was open.
+        let is_pinned = needs_pin && lease.request_pin(PinKind::LateState, true);
+        self.next_look = if needs_pin { step.now } else { self.offered } + SHARING_PATIENCE;
+        if sharing == Sharing::NotSoon
+            && !is_pinned
+            && let Some(listening) = front.listening()
+        {
+            let cause = format!("it cannot be shared, and {}", lease.pool().shortage(Some(PinKind::LateState)));
+            listening.subscription().end(end_of_listening(sqlstate::TOO_MANY_CONNECTIONS, cause));
+            front.client().wake();
+        }
         lease.backend.link.set_subscription_pinned(is_pinned);
         !is_pinned
     }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::pool::{Admission, Client, Lease, Membership};
-use crate::session::{MAX_SHARED_CHANNELS, Subscription};
-use crate::wire::{Report, sqlstate};
+use crate::pool::{Admission, Client, Lease, Registration};
+use crate::session::{MAX_SHARED_CHANNELS, Subscription, end_of_listening};
+use crate::wire::sqlstate;
 
 /// Whether the shared listener can take a subscription off its backend.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,31 +17,34 @@ pub enum Sharing {
 
 pub struct Listening {
     subscription: Arc<Subscription>,
-    membership: Option<Membership>,
+    registration: Option<Registration>,
 }
 
 impl Listening {
     pub fn new(subscription: &Arc<Subscription>) -> Listening {
-        Listening { subscription: subscription.clone(), membership: None }
+        Listening { subscription: subscription.clone(), registration: None }
     }
 
     pub fn subscription(&self) -> &Arc<Subscription> {
         &self.subscription
     }
 
-    /// For a subscription that is on the backend of `lease`, between transactions.
+    /// For a subscription that is on the backend of `lease`, between transactions. In a pause it ends, unless it can be
+    /// shared at once.
     pub fn offer(&mut self, lease: &Lease, encoding: &[u8], client: &Arc<Client>) -> Sharing {
         let is_too_large = self.subscription.channels().iter().count() > MAX_SHARED_CHANNELS;
-        drop(self.membership.take_if(|membership| is_too_large || !membership.suits(lease, encoding)));
-        match &self.membership {
+        drop(self.registration.take_if(|registration| is_too_large || !registration.suits(lease, encoding)));
+        match &self.registration {
             None if is_too_large => {}
-            None => self.membership = Some(client.database.listeners.join(lease, encoding, &self.subscription, client)),
-            Some(membership) if !self.subscription.is_covered() => membership.renew(client),
+            None => {
+                self.registration = Some(client.database.listeners.join(lease, encoding, &self.subscription, client))
+            }
+            Some(registration) if !self.subscription.can_be_shared() => registration.renew(client),
             Some(_) => {}
         }
-        let sharing = match &self.membership {
-            Some(_) if self.subscription.is_covered() => return Sharing::Now,
-            Some(membership) if !membership.is_failing() => Sharing::Soon,
+        let sharing = match &self.registration {
+            Some(_) if self.subscription.can_be_shared() => return Sharing::Now,
+            Some(registration) if !registration.is_failing() => Sharing::Soon,
             _ => Sharing::NotSoon,
         };
         let admission = client.database.admission();
@@ -54,17 +57,16 @@ impl Listening {
     /// The client has been given this backend.
     pub fn note_backend(&self, lease: &Lease) {
         if self.subscription.is_shared()
-            && !self.membership.as_ref().is_some_and(|membership| membership.is_beside(lease))
+            && !self.registration.as_ref().is_some_and(|registration| registration.is_beside(lease))
         {
-            let message =
-                "terminating connection because its LISTEN has ended: its database now leads to another server";
-            self.subscription.end(Report::fatal(sqlstate::ADMIN_SHUTDOWN, message));
+            self.subscription
+                .end(end_of_listening(sqlstate::ADMIN_SHUTDOWN, "its database now leads to another server"));
         }
     }
 
     pub fn flush(&self) {
-        if let Some(membership) = &self.membership {
-            membership.flush();
+        if let Some(registration) = &self.registration {
+            registration.flush();
         }
     }
 }

@@ -77,8 +77,8 @@ impl Sender<'_> {
         let (kind, link) = (kind?, &mut *self.server.link);
         match link.visit.pass_gate() {
             PinGate::Closed if link.pins().is_empty() => {
-                let least = if link.transaction.lone_begin().is_some() { PinKind::Lock } else { PinKind::LateLock };
-                self.held_for = Stop::NeedsPermit(kind.max(least));
+                let kind = if link.transaction.lone_begin().is_some() { kind.max(PinKind::Lock) } else { kind.late() };
+                self.held_for = Stop::NeedsPermit(kind);
                 Some(Route::Held)
             }
             PinGate::Refusing(error) => Some(self.refuse(error, tag)),

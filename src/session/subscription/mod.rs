@@ -8,6 +8,7 @@ mod marker;
 mod moves;
 
 use std::collections::VecDeque;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -54,7 +55,7 @@ pub struct Subscription {
 struct State {
     channels: Channels,
     /// The shared listener hears them all.
-    is_covered: bool,
+    can_be_shared: bool,
     markers_sent: u32,
     /// By each source.
     markers_heard: [u32; 2],
@@ -66,6 +67,11 @@ struct State {
     early: u32,
     backlog: usize,
     ending: Option<Box<Report>>,
+}
+
+/// The FATAL for a client whose subscription cannot go on.
+pub fn end_of_listening(code: &str, cause: impl Display) -> Report {
+    Report::fatal(code, format!("terminating connection because its LISTEN has ended: {cause}"))
 }
 
 impl Source {
@@ -105,7 +111,7 @@ impl Subscription {
         let mut state = self.state.lock();
         if state.channels != channels {
             state.channels = channels;
-            state.is_covered = false;
+            state.can_be_shared = false;
         }
     }
 
@@ -114,20 +120,20 @@ impl Subscription {
         Source::after(self.state.lock().markers_sent) == Source::Listener
     }
 
-    pub fn is_covered(&self) -> bool {
-        self.state.lock().is_covered
+    pub fn can_be_shared(&self) -> bool {
+        self.state.lock().can_be_shared
     }
 
     /// Takes the channels that the shared listener hears for it, which may be out of date.
-    pub fn cover(&self, heard: Option<&Channels>) {
+    pub fn note_heard(&self, heard: Option<&Channels>) {
         let mut state = self.state.lock();
-        state.is_covered = heard == Some(&state.channels);
+        state.can_be_shared = heard == Some(&state.channels);
     }
 
     /// The shared listener hears no more for it. Says whether that was its source, so that it ends with `report`.
-    pub fn uncover(&self, report: &Report) -> bool {
+    pub fn lose_listener(&self, report: &Report) -> bool {
         let mut state = self.state.lock();
-        state.is_covered = false;
+        state.can_be_shared = false;
         let is_lost = Source::after(state.markers_sent) == Source::Listener
             || state.markers_heard[Source::Listener as usize] != state.markers_sent;
         if is_lost {
@@ -139,7 +145,7 @@ impl Subscription {
     /// The payload of the marker that the backend with this pid must now send. `None` if it cannot move.
     fn begin_move(&self, pid: u32) -> Option<String> {
         let mut state = self.state.lock();
-        if !state.is_covered || state.ending.is_some() {
+        if !state.can_be_shared || state.ending.is_some() {
             return None;
         }
         state.markers_sent = state.markers_sent.wrapping_add(1);
@@ -217,10 +223,10 @@ impl Subscription {
         self.state.lock().flushes -= 1;
     }
 
-    /// Whether the shared listener may have yet to hear something that must go ahead of the backend's next reply.
+    /// Whether something that must go ahead of the backend's next reply may be missing, or may never come.
     pub fn awaits_listener(&self) -> bool {
         let state = self.state.lock();
-        state.flushes > 0 || state.is_ahead(Source::Backend)
+        state.flushes > 0 || state.is_ahead(Source::Backend) || state.ending.is_some()
     }
 
     /// Its client is to get this FATAL, after the notifications that it can still be given.

@@ -7,6 +7,9 @@ use crate::session::settings::NO_TIMEOUT;
 use crate::session::{Context, Session};
 use crate::stats::Count;
 
+/// The payload for a subscription that has ended, and whose client is about to get a FATAL. It marks nothing.
+const ENDED: &str = "ended";
+
 /// Moves it to the shared listener, between transactions. Says whether that was ready for it.
 #[cold]
 pub fn share(session: &Session, server: &mut Outgoing<'_>, cx: &Context<'_>) -> bool {
@@ -22,8 +25,7 @@ pub fn share(session: &Session, server: &mut Outgoing<'_>, cx: &Context<'_>) -> 
 /// Moves it to this backend, between transactions.
 #[cold]
 pub fn recall(subscription: &Subscription, server: &mut Outgoing<'_>, cx: &Context<'_>) {
-    // One that has ended has no marker, and its client is about to get a FATAL.
-    let marker = subscription.begin_move(server.link.state.pid()).unwrap_or_default();
+    let marker = subscription.begin_move(server.link.state.pid()).unwrap_or_else(|| ENDED.into());
     send(server, cx, &subscription.channels(), &marker, &MARKER_CHANNEL);
     server.link.residue.set_subscribed(true);
 }

@@ -3,9 +3,9 @@ use crate::wire::HEADER_LEN;
 
 const PID: u32 = 7;
 
-fn covered() -> Subscription {
+fn shareable() -> Subscription {
     let subscription = Subscription::default();
-    subscription.cover(Some(&Channels::default()));
+    subscription.note_heard(Some(&Channels::default()));
     subscription
 }
 
@@ -37,7 +37,7 @@ fn move_once(subscription: &Subscription, order: u32) -> Vec<u8> {
 
 #[test]
 fn each_notification_comes_once_and_in_order_whichever_source_is_ahead() {
-    let subscription = covered();
+    let subscription = shareable();
     for order in (0u32..1 << 10).filter(|order| order.count_ones() == 5) {
         for is_shared in [true, false] {
             assert_eq!(move_once(&subscription, order), b"abcd", "{order:010b}");
@@ -49,7 +49,7 @@ fn each_notification_comes_once_and_in_order_whichever_source_is_ahead() {
 
 #[test]
 fn marker_counts_once_and_only_from_its_sender() {
-    let subscription = covered();
+    let subscription = shareable();
     let payload = subscription.begin_move(PID).unwrap();
     let feeds = || subscription.push(Source::Listener, &[0].into(), 0) != Pushed::Ignored;
     subscription.mark(Source::Listener, marker(&payload, PID + 1));
@@ -64,14 +64,14 @@ fn marker_counts_once_and_only_from_its_sender() {
 fn loss_of_the_listener_ends_it_until_the_listener_has_heard_its_return() {
     let report = Report::fatal(sqlstate::CONNECTION_FAILURE, "lost");
     for (sent, heard, is_lost) in [(0, 0, false), (1, 0, true), (1, 1, true), (2, 1, true), (2, 2, false)] {
-        let subscription = covered();
+        let subscription = shareable();
         for number in 0..sent {
             let payload = subscription.begin_move(PID).unwrap();
             if number < heard {
                 subscription.mark(Source::Listener, marker(&payload, PID));
             }
         }
-        assert_eq!(subscription.uncover(&report), is_lost, "{sent} sent, {heard} heard");
+        assert_eq!(subscription.lose_listener(&report), is_lost, "{sent} sent, {heard} heard");
         assert_eq!(subscription.ending().is_some(), is_lost);
         assert_eq!(subscription.begin_move(PID), None);
     }

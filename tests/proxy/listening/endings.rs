@@ -1,6 +1,6 @@
 //! A subscription that cannot go on ends with a FATAL, never with a gap.
 
-use rig::{Cluster, Database, eventually, eventually_eq};
+use rig::{Cluster, Database, Frozen, eventually, eventually_eq};
 
 use super::{assert_all_shared, heard, listeners, shared_listeners, taken};
 use crate::{ini, launch, setup};
@@ -117,7 +117,7 @@ fn reload_to_another_database_ends_listeners_and_one_that_keeps_it_does_not() {
     old.run("notify jobs, 'end'");
     assert_eq!(heard(&mut client), ["end"]);
     reload(file(&new, ""));
-    assert!(client.reply().fatal().text.contains("another server"));
+    assert!(client.reply().fatal().text.contains("has changed servers"));
 }
 
 #[test]
@@ -137,4 +137,55 @@ fn shared_connection_goes_after_the_last_listener_and_lets_its_database_be_dropp
     eventually_eq("shared listeners", 1, || shared_listeners(&rig).len());
     admin.run("unlisten jobs");
     eventually_eq("shared listeners", 0, || shared_listeners(&rig).len());
+}
+
+#[test]
+fn shared_connection_that_stops_answering_is_given_up() {
+    needs_proxy!();
+    let cluster = Cluster::start();
+    let rig = setup().on(&cluster).set("server_connect_timeout", 2).pool_size(1).start();
+    let (mut listener, mut other) = (listeners(&rig, 1, "listen jobs").remove(0), rig.client());
+    assert_all_shared(&rig);
+    let _frozen = Frozen::new(shared_listeners(&rig)[0]);
+    assert!(listener.query("select 1").fatal().text.contains("server_connect_timeout"));
+    assert_eq!(other.value("select 1"), "1");
+}
+
+#[test]
+fn listener_that_can_be_neither_shared_nor_pinned_ends() {
+    needs_proxy!();
+    let rig = setup().pool_size(2).set("max_pinned_connections", 2).start();
+    let _shared = listeners(&rig, 1, "listen jobs");
+    assert_all_shared(&rig);
+    let (sql, mut console) = ((0..=1000).map(|n| format!("listen c{n};")).collect::<String>(), rig.console());
+    let pinned = [1, 2].map(|count| {
+        let client = listeners(&rig, 1, &sql);
+        eventually_eq("the pins", count, || console.show("PINS").len());
+        client
+    });
+    let fatal = listeners(&rig, 1, &sql)[0].reply().fatal();
+    assert!(fatal.code == "53300" && fatal.text.contains("max_pinned_connections"), "{fatal:?}");
+    rig.client().run("notify c1000, 'end'");
+    for mut client in pinned.into_iter().flatten() {
+        assert_eq!(heard(&mut client), ["end"]);
+    }
+}
+
+#[test]
+fn shared_listeners_leave_part_of_a_cap_for_transactions() {
+    needs_proxy!();
+    let rig = setup().set("max_db_connections", 4).set("query_wait_timeout", 1).start();
+    let listen = |encoding| {
+        let mut client = rig.client_with(&[("client_encoding", encoding)]);
+        client.run("listen jobs");
+        client
+    };
+    let _shared = ["UTF8", "LATIN1", "LATIN2"].map(|encoding| {
+        let client = listen(encoding);
+        rig.wait_for_no_links();
+        client
+    });
+    let fatal = listen("LATIN9").reply().fatal();
+    assert!(fatal.code == "53300" && fatal.text.contains("shared listeners (3)"), "{fatal:?}");
+    assert_eq!(rig.client().value("select 1"), "1");
 }

@@ -88,3 +88,43 @@ fn console_lists_channels() {
     crowd[0].run("unlisten *");
     eventually_eq("the listeners", "2", || rig.console().show("CHANNELS")[1]["listeners"].clone());
 }
+
+fn pause_takes_no_new_pins_once_it_waits_for_no_holder(steps: &[&str]) {
+    needs_proxy!();
+    let rig = setup().start();
+    let (mut early, mut late, mut pauser) = (rig.client(), rig.client(), rig.console());
+    early.run("create temp table t ()");
+    eventually_eq("the pins", 1, || pauser.show("PINS").len());
+    let mut worker = rig.client();
+    worker.run("begin; select 1");
+    pauser.0.start("pause");
+    rig.proxy().wait_for_log("PAUSE waits");
+    for step in steps {
+        late.run(step);
+    }
+    late.start("create temp table t ()");
+    eventually("it waits", || rig.console().show("CLIENTS").iter().any(|client| client["state"] == "waiting"));
+    worker.run("create temp table t () on commit drop");
+    worker.run("commit");
+    early.run("drop table t");
+    pauser.0.reply().ok();
+    pauser.0.run("resume");
+    late.reply().ok();
+}
+
+cases!(pause_takes_no_new_pins_once_it_waits_for_no_holder {
+    pause_holds_back_a_lone_pin: &[];
+    pause_holds_back_a_pin_that_begins_a_transaction: &["begin"];
+});
+
+#[test]
+fn pause_that_waits_for_a_holder_lets_its_work_pin() {
+    needs_proxy!();
+    let rig = setup().start();
+    let (_holder, mut worker) = (listeners(&rig, 1, "select pg_advisory_lock(7)"), rig.client());
+    let mut pauser = rig.console();
+    pauser.0.start("pause");
+    rig.proxy().wait_for_log("PAUSE waits");
+    worker.run("create temp table t ()");
+    rig.assert_pinned(&mut worker);
+}

@@ -138,6 +138,19 @@ cases!(what_was_committed_comes_before_the_end_of {
     committed_comes_before_deallocate: &[query("deallocate all")];
 });
 
+#[test]
+fn what_was_heard_comes_before_the_end_of_discard_all() {
+    let rig = setup().start();
+    let (mut client, mut sender) = (rig.client(), rig.db.direct());
+    for _ in 0..20 {
+        client.run("listen jobs");
+        rig.wait_for_no_links();
+        sender.run("select pg_notify('jobs', n::text) from generate_series(1, 500) n");
+        client.execute("discard all", &[]).ok();
+        assert_eq!(client.notifications.drain(..).count(), 500);
+    }
+}
+
 fn own_notification_comes_before_the_end_with_the_given_pid(sql: &str) {
     let schema = "create table t (n int); create rule tell as on insert to t do also notify jobs, 'own'; \
         create function tell() returns void language sql as $$select pg_notify('jobs', 'own')$$";

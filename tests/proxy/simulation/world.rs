@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use lockkeeper::backend::ConnectError;
 use lockkeeper::clock::Moment;
-use lockkeeper::pool::Admission;
 use lockkeeper::pool::accounts::{
     self, Accounts, Action, CapId, Count, EntryId, Lanes, Limit, PoolId, PoolRules, Tally,
 };
+use lockkeeper::pool::{Admission, Awaited};
 use lockkeeper::session::Profile;
 use lockkeeper::wire::Report;
 use rig::Dice;
@@ -275,8 +275,12 @@ impl World {
         match self.dice.below(100) {
             0 => self.limits = Limits::roll(&mut self.dice),
             1 => {
-                self.admission[self.dice.below(2)] =
-                    self.dice.pick(&[Admission::Draining, Admission::Paused, Admission::Removed])
+                self.admission[self.dice.below(2)] = self.dice.pick(&[
+                    Admission::Draining(Awaited::Holders),
+                    Admission::Draining(Awaited::OtherState),
+                    Admission::Paused,
+                    Admission::Removed,
+                ])
             }
             2 | 3 => self.admission = Default::default(),
             4 => return self.is_down = self.dice.one_in(2),

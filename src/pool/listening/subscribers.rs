@@ -9,7 +9,7 @@ use crate::session::{Channels, MARKER_CHANNEL, Pushed, Source, Subscription, add
 use crate::wire::Report;
 use crate::wire::reply::Notification;
 
-struct Member {
+struct Subscriber {
     subscription: Arc<Subscription>,
     client: Arc<Client>,
     channels: Channels,
@@ -17,14 +17,14 @@ struct Member {
 
 #[derive(Default)]
 struct Channel {
-    members: HashSet<u64>,
+    subscribers: HashSet<u64>,
     /// The server has confirmed the LISTEN.
     is_heard: bool,
     notifications: u64,
 }
 
 /// A client's wait for a round trip. It ends on drop.
-pub struct Flush {
+struct Flush {
     subscription: Arc<Subscription>,
     client: Arc<Client>,
 }
@@ -41,7 +41,7 @@ impl Drop for Flush {
 pub struct Work {
     pub added: Vec<Box<[u8]>>,
     pub dropped: Vec<Box<[u8]>>,
-    pub flushes: Vec<Flush>,
+    pub needs_flush: bool,
 }
 
 /// What became of one notification.
@@ -52,24 +52,26 @@ pub struct Delivery {
 }
 
 #[derive(Default)]
-pub struct Roster {
+pub struct Subscribers {
     /// By the id of the subscription.
-    members: HashMap<u64, Member>,
+    subscribers: HashMap<u64, Subscriber>,
     channels: HashMap<Box<[u8]>, Channel>,
-    /// Those that have gained their first member, or lost their last.
+    /// Those that have gained their first subscriber, or lost their last.
     changed: HashSet<Box<[u8]>>,
-    uncovered: HashSet<u64>,
+    waiting: HashSet<u64>,
     flushes: Vec<Flush>,
+    /// Those that the work under way is for.
+    flushing: Vec<Flush>,
 }
 
-impl Roster {
+impl Subscribers {
     pub fn is_empty(&self) -> bool {
-        self.members.is_empty()
+        self.subscribers.is_empty()
     }
 
     /// Any number gives one, unless there are none.
     pub fn client(&self, number: usize) -> Option<Arc<Client>> {
-        Some(self.members.values().nth(number.checked_rem(self.members.len())?)?.client.clone())
+        Some(self.subscribers.values().nth(number.checked_rem(self.subscribers.len())?)?.client.clone())
     }
 
     pub fn heard(&self) -> impl Iterator<Item = (&[u8], u64)> {
@@ -77,30 +79,31 @@ impl Roster {
         heard.map(|(name, channel)| (&**name, channel.notifications))
     }
 
-    /// Also for a member whose channels have changed. It is covered at once if they are all heard already.
+    /// Also for a subscriber whose channels have changed. It is ready at once if they are all heard already.
     pub fn join(&mut self, subscription: &Arc<Subscription>, client: &Arc<Client>) {
         let (id, channels) = (subscription.id(), subscription.channels());
         self.leave(id);
         for name in channels.iter() {
             let channel = self.channels.entry(name.into()).or_default();
-            channel.members.insert(id);
+            channel.subscribers.insert(id);
             if !channel.is_heard {
                 self.changed.insert(name.into());
-                self.uncovered.insert(id);
+                self.waiting.insert(id);
             }
         }
-        subscription.cover((!self.uncovered.contains(&id)).then_some(&channels));
-        self.members.insert(id, Member { subscription: subscription.clone(), client: client.clone(), channels });
+        subscription.note_heard((!self.waiting.contains(&id)).then_some(&channels));
+        self.subscribers
+            .insert(id, Subscriber { subscription: subscription.clone(), client: client.clone(), channels });
     }
 
     pub fn leave(&mut self, id: u64) {
-        let Some(member) = self.members.remove(&id) else { return };
-        self.uncovered.remove(&id);
-        for name in member.channels.iter() {
+        let Some(subscriber) = self.subscribers.remove(&id) else { return };
+        self.waiting.remove(&id);
+        for name in subscriber.channels.iter() {
             if self
                 .channels
                 .get_mut(name)
-                .is_some_and(|channel| channel.members.remove(&id) && channel.members.is_empty())
+                .is_some_and(|channel| channel.subscribers.remove(&id) && channel.subscribers.is_empty())
             {
                 self.changed.insert(name.into());
             }
@@ -109,8 +112,8 @@ impl Roster {
 
     /// With no connection there is nothing to wait for.
     pub fn flush(&mut self, id: u64) {
-        if let Some(Member { subscription, client, .. }) =
-            self.members.get(&id).filter(|_| !self.uncovered.contains(&id))
+        if let Some(Subscriber { subscription, client, .. }) =
+            self.subscribers.get(&id).filter(|_| !self.waiting.contains(&id))
         {
             subscription.begin_flush();
             self.flushes.push(Flush { subscription: subscription.clone(), client: client.clone() });
@@ -118,10 +121,11 @@ impl Roster {
     }
 
     pub fn take_work(&mut self) -> Work {
-        let mut work = Work { flushes: std::mem::take(&mut self.flushes), ..Work::default() };
+        self.flushing.append(&mut self.flushes);
+        let mut work = Work { needs_flush: !self.flushing.is_empty(), ..Work::default() };
         for name in std::mem::take(&mut self.changed) {
             let Some(channel) = self.channels.get(&name) else { continue };
-            match (channel.is_heard, channel.members.is_empty()) {
+            match (channel.is_heard, channel.subscribers.is_empty()) {
                 (true, false) => {}
                 (false, false) => work.added.push(name),
                 (is_heard, true) => {
@@ -135,46 +139,51 @@ impl Roster {
         work
     }
 
-    pub fn note_heard(&mut self, added: &[Box<[u8]>]) {
-        for name in added {
+    pub fn note_done(&mut self, work: &Work) {
+        self.flushing.clear();
+        if work.added.is_empty() {
+            return;
+        }
+        for name in &work.added {
             if let Some(channel) = self.channels.get_mut(name) {
                 channel.is_heard = true;
             }
         }
         let is_heard = |name: &[u8]| self.channels.get(name).is_some_and(|channel| channel.is_heard);
-        self.uncovered.retain(|id| {
-            let covered = self.members.get(id).filter(|member| member.channels.iter().all(is_heard));
-            if let Some(Member { subscription, client, channels }) = covered {
-                subscription.cover(Some(channels));
+        self.waiting.retain(|id| {
+            let ready = self.subscribers.get(id).filter(|subscriber| subscriber.channels.iter().all(is_heard));
+            if let Some(Subscriber { subscription, client, channels }) = ready {
+                subscription.note_heard(Some(channels));
                 client.order(Order::Settle);
             }
-            covered.is_none()
+            ready.is_none()
         });
     }
 
-    /// There is no connection. Returns how many members depended on one, and get `report`.
-    pub fn note_deaf(&mut self, report: &Report) -> u64 {
-        let lost = self.members.values().filter(|member| member.subscription.uncover(report)).count();
+    /// There is no connection. Returns how many subscribers depended on one, and get `report`.
+    pub fn note_lost(&mut self, report: &Report) -> u64 {
+        let lost = self.subscribers.values().filter(|subscriber| subscriber.subscription.lose_listener(report)).count();
         for (name, channel) in &mut self.channels {
             channel.is_heard = false;
             self.changed.insert(name.clone());
         }
-        self.uncovered.extend(self.members.keys());
+        self.waiting.extend(self.subscribers.keys());
         self.flushes.clear();
-        self.call_uncovered();
+        self.flushing.clear();
+        self.call_waiting();
         lost as u64
     }
 
-    pub fn call_uncovered(&self) {
-        for member in self.uncovered.iter().filter_map(|id| self.members.get(id)) {
-            member.client.order(Order::Settle);
+    pub fn call_waiting(&self) {
+        for subscriber in self.waiting.iter().filter_map(|id| self.subscribers.get(id)) {
+            subscriber.client.order(Order::Settle);
         }
     }
 
     pub fn mark(&self, marker: Notification<'_>) {
-        if let Some(member) = addressee(marker.payload).and_then(|id| self.members.get(&id)) {
-            member.subscription.mark(Source::Listener, marker);
-            member.client.wake();
+        if let Some(subscriber) = addressee(marker.payload).and_then(|id| self.subscribers.get(&id)) {
+            subscriber.subscription.mark(Source::Listener, marker);
+            subscriber.client.wake();
         }
     }
 
@@ -182,12 +191,12 @@ impl Roster {
         let (mut delivery, body) = (Delivery::default(), Arc::from(body));
         let Some(channel) = self.channels.get_mut(channel) else { return delivery };
         channel.notifications += 1;
-        for member in channel.members.iter().filter_map(|id| self.members.get(id)) {
-            let pushed = member.subscription.push(Source::Listener, &body, max_backlog);
+        for subscriber in channel.subscribers.iter().filter_map(|id| self.subscribers.get(id)) {
+            let pushed = subscriber.subscription.push(Source::Listener, &body, max_backlog);
             delivery.passed += u64::from(matches!(pushed, Pushed::First | Pushed::Queued));
             delivery.overflowed += u64::from(pushed == Pushed::TooMany);
             if matches!(pushed, Pushed::First | Pushed::TooMany) {
-                member.client.wake();
+                subscriber.client.wake();
             }
         }
         delivery

@@ -7,29 +7,29 @@ use crate::pool::{Client, Lease};
 use crate::session::Subscription;
 
 /// On drop the client leaves.
-pub struct Membership {
+pub struct Registration {
     listener: Arc<SharedListener>,
     subscription: Arc<Subscription>,
 }
 
-impl Membership {
+impl Registration {
     pub(super) fn new(
         listener: Arc<SharedListener>,
         subscription: &Arc<Subscription>,
         client: &Arc<Client>,
-    ) -> Membership {
-        let membership = Membership { listener, subscription: subscription.clone() };
-        membership.renew(client);
-        membership
+    ) -> Registration {
+        let registration = Registration { listener, subscription: subscription.clone() };
+        registration.renew(client);
+        registration
     }
 
     /// Whether the listener hears what this backend would.
     pub fn is_beside(&self, lease: &Lease) -> bool {
-        self.listener.place.has(lease)
+        self.listener.key.has(lease)
     }
 
     pub fn suits(&self, lease: &Lease, encoding: &[u8]) -> bool {
-        self.listener.place.suits(lease, encoding)
+        self.listener.key.suits(lease, encoding)
     }
 
     /// Whether the last attempt to open the listener failed.
@@ -39,21 +39,21 @@ impl Membership {
 
     /// Has the listener hear the client's channels as they are now. The client is told to settle once it does.
     pub fn renew(&self, client: &Arc<Client>) {
-        self.listener.roster.lock().join(&self.subscription, client);
-        if !self.subscription.is_covered() {
+        self.listener.subscribers.lock().join(&self.subscription, client);
+        if !self.subscription.can_be_shared() {
             self.listener.has_work.notify_one();
         }
     }
 
     /// The client is woken once it has been given all that was committed before this.
     pub fn flush(&self) {
-        self.listener.roster.lock().flush(self.subscription.id());
+        self.listener.subscribers.lock().flush(self.subscription.id());
         self.listener.has_work.notify_one();
     }
 }
 
-impl Drop for Membership {
+impl Drop for Registration {
     fn drop(&mut self) {
-        self.listener.roster.lock().leave(self.subscription.id());
+        self.listener.subscribers.lock().leave(self.subscription.id());
     }
 }

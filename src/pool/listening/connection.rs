@@ -1,12 +1,13 @@
 //! A shared listener's connection to the server.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
 use tokio::time::Instant;
 
-use super::{Place, SharedListener};
+use super::{ListenerKey, SharedListener};
 use crate::backend::ConnectError;
 use crate::pool::accounts::OwnUse;
 use crate::pool::server::Server;
@@ -36,17 +37,17 @@ impl From<CodecError> for OpenError {
     }
 }
 
-pub struct Line {
+pub struct ListenerConnection {
     lease: Box<Lease>,
     listener: Arc<SharedListener>,
-    /// What it hears is the other line's to pass on.
+    /// What it hears is the other connection's to pass on.
     is_muted: bool,
-    /// The pid of the line that sends the marker at which one takes over from the other.
-    relieved: Option<u32>,
+    /// The pid of the connection that sends the marker at which one takes over from the other.
+    predecessor: Option<u32>,
 }
 
-impl Line {
-    pub async fn open(listener: Arc<SharedListener>, pool: Arc<Pool>) -> Result<Line, OpenError> {
+impl ListenerConnection {
+    pub async fn open(listener: Arc<SharedListener>, pool: Arc<Pool>) -> Result<ListenerConnection, OpenError> {
         let config = pool.config();
         let permit = internal_query::own_permit(&pool, OwnUse::Listening, Instant::now() + PATIENCE).await?;
         let id = pool.database.pooler.new_id();
@@ -56,16 +57,16 @@ impl Line {
         let server = opening::in_time(&config, Server::read(&mut backend, &pool, permit.entry())).await;
         let lease = Lease::new(backend, permit, id, server.map_err(ConnectError::Unreachable)?, &config);
         lease.info.set_state(BackendState::Listening);
-        let mut line = Line { lease, listener, is_muted: false, relieved: None };
-        if !line.listener.place.has(&line.lease) {
-            line.close("it is on another server than its listeners");
+        let mut connection = ListenerConnection { lease, listener, is_muted: false, predecessor: None };
+        if !connection.listener.key.has(&connection.lease) {
+            connection.close("it is on another server than its listeners");
             return Err(OpenError::Elsewhere);
         }
-        line.run(&setup(&line.listener.place)).await?;
+        connection.run(&setup(&connection.listener.key)).await?;
         if pool.config().target != config.target {
-            line.lease.info.retire("database configuration changed");
+            connection.lease.info.retire("database configuration changed");
         }
-        Ok(line)
+        Ok(connection)
     }
 
     pub fn lease(&self) -> &Lease {
@@ -89,8 +90,8 @@ impl Line {
             _ => {}
         }
         match Notification::read(&body).filter(|_| tag == NOTIFICATION) {
-            Some(marker) if Some(marker.pid) == self.relieved && marker.channel == MARKER_CHANNEL.as_bytes() => {
-                self.relieved = None;
+            Some(marker) if Some(marker.pid) == self.predecessor && marker.channel == MARKER_CHANNEL.as_bytes() => {
+                self.predecessor = None;
                 self.is_muted = !self.is_muted;
             }
             Some(notification) if !self.is_muted => self.listener.pass_on(notification, &body).await,
@@ -102,8 +103,12 @@ impl Line {
     async fn exchange(&mut self, mut request: BytesMut) -> Result<(), CodecError> {
         self.lease.backend.link.begin_own_query();
         self.lease.backend.connection.send(&mut request).await?;
+        // Clients that wait for its answer keep their backends.
+        let config = self.lease.pool().config();
+        let patience = config.setup.settings().server_connect_timeout;
         loop {
-            let frame = self.next().await?;
+            let silence = || io::Error::new(io::ErrorKind::TimedOut, "no answer within server_connect_timeout");
+            let frame = config.dialer.threads.within(patience, self.next()).await.ok_or_else(silence)??;
             if self.take(frame).await? {
                 return Ok(());
             }
@@ -135,13 +140,17 @@ impl Line {
         self.exchange(request).await
     }
 
-    /// Goes on with the connection of `next`, from the very notification at which its own stops.
-    pub async fn hand_over(&mut self, mut next: Line, channels: &[Box<[u8]>]) -> Result<(), CodecError> {
+    /// Goes on with the connection of `next`, from the very notification at which its own stops. If that fails
+    /// first, it goes on with its own.
+    pub async fn hand_over(&mut self, mut next: ListenerConnection, channels: &[Box<[u8]>]) -> Result<(), CodecError> {
         let pid = Some(self.lease.info.pid());
         next.is_muted = true;
-        next.relieved = pid;
-        next.command("LISTEN", channels).await?;
-        self.relieved = pid;
+        next.predecessor = pid;
+        if let Err(error) = next.command("LISTEN", channels).await {
+            next.close(&error.to_string());
+            return Ok(());
+        }
+        self.predecessor = pid;
         self.run(format!("NOTIFY {}", *MARKER_CHANNEL).as_bytes()).await?;
         let reason = self.lease.info.retirement().unwrap_or_default();
         std::mem::replace(self, next).close(reason);
@@ -150,12 +159,12 @@ impl Line {
 }
 
 /// It serves every user, so it heeds no timeout that was set for its own.
-fn setup(place: &Place) -> Vec<u8> {
+fn setup(key: &ListenerKey) -> Vec<u8> {
     let sql = format!(
         "{READ_COMMITTED}SET statement_timeout = 0; SET lock_timeout = 0; SET idle_session_timeout = 0; \
          SET application_name = 'lockkeeper listener'; SELECT pg_catalog.set_config('client_encoding', {}, false); \
          LISTEN {}",
-        quote(&place.encoding),
+        quote(&key.encoding),
         *MARKER_CHANNEL
     );
     sql.into_bytes()

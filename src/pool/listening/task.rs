@@ -1,22 +1,28 @@
-//! A shared listener's task, on the control thread: it keeps a connection open for as long as it has members.
+//! A shared listener's task, on the control thread: it keeps a connection open for as long as it has subscribers.
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::SharedListener;
-use super::line::{Line, OpenError};
+use super::connection::{ListenerConnection, OpenError};
+use crate::backend::ConnectError;
 use crate::clock::Moment;
 use crate::pool::{Admission, BackendState};
+use crate::session::end_of_listening;
 use crate::wire::{CodecError, Report, sqlstate};
 
 /// How often it looks for what does not call it: a pause, a retirement, channels that nobody wants.
 const REVIEW: Duration = Duration::from_millis(100);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
-/// With no members it stays open this long, for clients that listen only while they wait for something.
+/// Each refusal is a line in the server's log, so the pause doubles up to this.
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(8);
+/// With no subscribers it stays open this long, for clients that listen only while they wait for something.
 const SPARE_LIFE: Duration = Duration::from_secs(5);
 
-type Opening = Pin<Box<dyn Future<Output = Option<Result<Line, OpenError>>> + Send>>;
+type Opening = Pin<Box<dyn Future<Output = Option<Result<ListenerConnection, OpenError>>> + Send>>;
 
 /// Why a connection is given up.
 enum End {
@@ -44,20 +50,23 @@ impl End {
                 (sqlstate::CONNECTION_FAILURE, format!("the connection to the server was lost: {error}"))
             }
         };
-        Report::fatal(code, format!("terminating connection because its LISTEN has ended: {cause}"))
+        end_of_listening(code, cause)
     }
 }
 
 pub async fn run(listener: Arc<SharedListener>) {
+    let mut pause = RETRY_PAUSE;
     for attempt in 0.. {
-        let next_attempt = tokio::time::sleep(RETRY_PAUSE);
-        match open(listener.clone(), attempt).await {
-            Some(Ok(mut line)) => {
-                listener.note_open(line.lease());
-                let Err(end) = serve(&listener, &mut line).await;
+        let (began, opened) = (Instant::now(), open(listener.clone(), attempt).await);
+        let is_refused = matches!(opened, Some(Err(OpenError::Connect(ConnectError::Refused(_)))));
+        pause = if is_refused { (pause * 2).min(LONGEST_RETRY_PAUSE) } else { RETRY_PAUSE };
+        match opened {
+            Some(Ok(mut connection)) => {
+                listener.note_open(connection.lease());
+                let Err(end) = serve(&listener, &mut connection).await;
                 let report = end.report();
                 listener.note_closed(&report);
-                line.close(&report.message);
+                connection.close(&report.message);
             }
             Some(Err(error)) => listener.note_outage(&error),
             None => {}
@@ -65,33 +74,36 @@ pub async fn run(listener: Arc<SharedListener>) {
         if listener.database.listeners.remove_if_unused(&listener) {
             return;
         }
-        next_attempt.await;
+        tokio::time::sleep_until(began + pause).await;
     }
 }
 
-/// As the users of its members in turn, since the server may refuse some. `None` if it is not to be opened now.
-async fn open(listener: Arc<SharedListener>, attempt: usize) -> Option<Result<Line, OpenError>> {
+/// As the users of its subscribers in turn, since the server may refuse some. `None` if it is not to be opened now.
+async fn open(listener: Arc<SharedListener>, attempt: usize) -> Option<Result<ListenerConnection, OpenError>> {
     let client =
-        listener.roster.lock().client(attempt).filter(|_| listener.database.admission() < Admission::Paused)?;
+        listener.subscribers.lock().client(attempt).filter(|_| listener.database.admission() < Admission::Paused)?;
     let pool = listener.database.plan(&client.user.name)?.pool.clone();
-    Some(Line::open(listener, pool).await)
+    Some(ListenerConnection::open(listener, pool).await)
 }
 
-async fn serve(listener: &Arc<SharedListener>, line: &mut Line) -> Result<std::convert::Infallible, End> {
+async fn serve(
+    listener: &Arc<SharedListener>,
+    connection: &mut ListenerConnection,
+) -> Result<std::convert::Infallible, End> {
     let mut reviews = tokio::time::interval(REVIEW);
     reviews.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let (mut successor, mut attempts) = (None::<Opening>, 0..);
     let mut unused_from = Moment::default();
     loop {
         tokio::select! {
-            frame = line.next() => {
-                line.take(frame?).await?;
+            frame = connection.next() => {
+                connection.take(frame?).await?;
             }
-            () = listener.has_work.notified() => work(listener, line).await?,
+            () = listener.has_work.notified() => work(listener, connection).await?,
             _ = reviews.tick() => {
-                review(listener, line, &mut unused_from)?;
-                work(listener, line).await?;
-                if line.lease().info.retirement().is_some() && successor.is_none() {
+                review(listener, connection, &mut unused_from)?;
+                work(listener, connection).await?;
+                if connection.lease().info.retirement().is_some() && successor.is_none() {
                     successor = Some(Box::pin(open_successor(listener.clone(), attempts.next().unwrap_or_default())));
                 }
             }
@@ -99,8 +111,8 @@ async fn serve(listener: &Arc<SharedListener>, line: &mut Line) -> Result<std::c
                 successor = None;
                 match opened {
                     Some(Ok(next)) => {
-                        line.hand_over(next, &listener.heard_channels()).await?;
-                        listener.note_open(line.lease());
+                        connection.hand_over(next, &listener.heard_channels()).await?;
+                        listener.note_open(connection.lease());
                     }
                     Some(Err(OpenError::Elsewhere)) => return Err(End::Moved),
                     Some(Err(OpenError::Connect(_))) | None => {}
@@ -110,7 +122,10 @@ async fn serve(listener: &Arc<SharedListener>, line: &mut Line) -> Result<std::c
     }
 }
 
-async fn open_successor(listener: Arc<SharedListener>, attempt: usize) -> Option<Result<Line, OpenError>> {
+async fn open_successor(
+    listener: Arc<SharedListener>,
+    attempt: usize,
+) -> Option<Result<ListenerConnection, OpenError>> {
     let opened = open(listener, attempt).await;
     if let Some(Err(OpenError::Connect(_))) = opened {
         tokio::time::sleep(RETRY_PAUSE).await;
@@ -118,32 +133,32 @@ async fn open_successor(listener: Arc<SharedListener>, attempt: usize) -> Option
     opened
 }
 
-async fn work(listener: &SharedListener, line: &mut Line) -> Result<(), CodecError> {
-    let work = listener.roster.lock().take_work();
-    line.command("UNLISTEN", &work.dropped).await?;
+async fn work(listener: &SharedListener, connection: &mut ListenerConnection) -> Result<(), CodecError> {
+    let work = listener.subscribers.lock().take_work();
+    connection.command("UNLISTEN", &work.dropped).await?;
     if !work.added.is_empty() {
-        line.command("LISTEN", &work.added).await?;
-        listener.roster.lock().note_heard(&work.added);
-    } else if !work.flushes.is_empty() {
-        line.flush().await?;
+        connection.command("LISTEN", &work.added).await?;
+    } else if work.needs_flush {
+        connection.flush().await?;
     }
+    listener.subscribers.lock().note_done(&work);
     Ok(())
 }
 
 /// It is the last to go in a pause, so a pause that is called off early costs no listener anything.
-fn review(listener: &SharedListener, line: &Line, unused_from: &mut Moment) -> Result<(), End> {
+fn review(listener: &SharedListener, connection: &ListenerConnection, unused_from: &mut Moment) -> Result<(), End> {
     let (database, now) = (&listener.database, Moment::now());
     let admission = database.admission();
     let is_last = || database.backends().iter().all(|info| info.state() == BackendState::Listening);
     if admission >= Admission::Paused && is_last() {
         return Err(End::Stopped(admission));
     }
-    let mut roster = listener.roster.lock();
-    if !roster.is_empty() {
+    let mut subscribers = listener.subscribers.lock();
+    if !subscribers.is_empty() {
         *unused_from = now + SPARE_LIFE;
-    } else if now >= *unused_from || line.lease().info.retirement().is_some() {
+    } else if now >= *unused_from || connection.lease().info.retirement().is_some() {
         // A client that joins from now on must not find its channels heard.
-        *roster = Default::default();
+        *subscribers = Default::default();
         return Err(End::Unused);
     }
     Ok(())
