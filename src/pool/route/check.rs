@@ -178,8 +178,11 @@ impl Watch {
             addresses.zip(sighting.endpoint()).is_some_and(|(addresses, known)| !addresses.contains(&known.address));
         let is_forwarded =
             config.target.hosts.len() == 1 && sighting.status().is_some_and(|status| status.is_forwarded);
+        // `ALTER DATABASE` binds only new sessions, and no backend is opened on a host that does not suit.
+        let may_suit_now =
+            sighting.status().is_some_and(|status| !status.is_standby) && pool.database.route.awaits_new_default();
         let is_due = self.checked >= self.logged_in.timeout(config.setup.settings().host_login_period);
-        has_moved || is_forwarded && is_due || host.has_news.swap(false, Ordering::Relaxed)
+        has_moved || (is_forwarded || may_suit_now) && is_due || host.has_news.swap(false, Ordering::Relaxed)
     }
 
     /// What the new connection says is noted at once.

@@ -38,6 +38,11 @@ impl Rules {
         self.home_order.len() > 1 || matches!(self.aim, Aim::Only(attrs) if attrs != SessionAttrs::Any)
     }
 
+    /// Whether it matters that a primary's sessions are read-only by default.
+    pub fn heeds_read_only(&self) -> bool {
+        matches!(self.aim, Aim::Only(SessionAttrs::ReadWrite | SessionAttrs::ReadOnly))
+    }
+
     pub fn lags(&self, host: &Sighting) -> bool {
         let reads_only =
             matches!(self.aim, Aim::Only(SessionAttrs::Standby | SessionAttrs::PreferStandby | SessionAttrs::ReadOnly));
@@ -62,7 +67,7 @@ impl Rules {
         let has_primary = hosts.iter().any(|host| {
             host.was_primary() || host.status().is_none() && matches!(host.condition(), Condition::Refusing(_))
         });
-        let home = self.home(hosts, &superseded, has_primary, now);
+        let home = self.home(hosts, &superseded, has_primary || self.misses_primary(hosts), now);
         let matching = |fits: &dyn Fn(usize, &Status) -> bool| -> Vec<usize> {
             let is_usable =
                 |index: usize| !superseded.contains(&index) && !is_rejected(index) && !self.lags(&hosts[index]);
@@ -89,13 +94,20 @@ impl Rules {
         Choice { home, serving, superseded }
     }
 
+    /// Whether the list is likely to have a primary that this instance has yet to see, and others may have seen.
+    fn misses_primary(&self, hosts: &[Sighting]) -> bool {
+        let is_cut_off = |standby: &Status| standby.history.is_some_and(|history| history.received.is_none());
+        matches!(self.aim, Aim::Only(SessionAttrs::Primary | SessionAttrs::ReadWrite))
+            || hosts.iter().any(|host| host.status().is_none())
+                && hosts.iter().filter_map(Sighting::live).all(is_cut_off)
+    }
+
     fn home(&self, hosts: &[Sighting], superseded: &[usize], has_primary: bool, now: Moment) -> Option<usize> {
-        let heeds_read_only = matches!(self.aim, Aim::Only(SessionAttrs::ReadWrite | SessionAttrs::ReadOnly));
         let candidates = self.home_order.iter().filter(|index| !superseded.contains(index)).filter_map(|&index| {
             let host = &hosts[index];
             let may_be_alive = matches!(host.condition(), Condition::Silent(since) if now < *since + LONGEST_SILENCE);
             let status = host.live().or(host.status().filter(|_| may_be_alive))?;
-            (status.is_standby != has_primary).then_some((index, heeds_read_only && status.is_read_only))
+            (status.is_standby != has_primary).then_some((index, self.heeds_read_only() && status.is_read_only))
         });
         candidates.min_by_key(|&(_, is_read_only)| is_read_only).map(|(index, _)| index)
     }

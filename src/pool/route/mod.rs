@@ -199,6 +199,12 @@ impl Route {
         self.state.lock().rules.as_ref().is_some_and(Rules::must_ask)
     }
 
+    /// Whether no host suits, and a new default for a primary's sessions could change that.
+    fn awaits_new_default(&self) -> bool {
+        let state = self.state.lock();
+        state.choice.serving.is_empty() && state.rules.as_ref().is_some_and(Rules::heeds_read_only)
+    }
+
     /// A choice among hosts depends on every answer, since those give the lag and the time.
     fn depends_on(&self, host: &Arc<Host>, is_news: bool) -> bool {
         let state = self.state.lock();

@@ -5,14 +5,19 @@ use crate::backend::{ConnectError, Endpoint, History};
 use crate::net::Address;
 
 fn answer(host: &mut Sighting, identity: u8, is_standby: bool, timeline: u32) {
-    let history = Some(History { timeline, ..History::default() });
+    answer_with(host, identity, is_standby, timeline, is_standby.then_some(0));
+}
+
+fn answer_with(host: &mut Sighting, identity: u8, is_standby: bool, timeline: u32, received: Option<u64>) {
+    let history = Some(History { timeline, received, ..History::default() });
     let status =
         Status { identity: vec![identity], is_standby, is_read_only: is_standby, is_forwarded: false, history };
     let endpoint = Endpoint { host: "/".into(), port: 1, address: Address::unix(Path::new("/"), 1) };
     host.note_answer(endpoint, status, true, None, Moment::default());
 }
 
-/// Each host's history, as words: `P` or `S` with a timeline, `down`, `silent` or `full`.
+/// Each host's history, as words: `P` or `S` with a timeline, `orphan` for a standby that does not
+/// stream, `down`, `silent` or `full`.
 fn hosts(histories: &[&str]) -> Vec<Sighting> {
     let host = |(identity, history): (u8, &&str)| {
         let mut host = Sighting::default();
@@ -21,6 +26,10 @@ fn hosts(histories: &[&str]) -> Vec<Sighting> {
                 "down" => ConnectError::Unreachable("refused".into()),
                 "silent" => ConnectError::Timeout,
                 "full" => crate::wire::Report::fatal(crate::wire::sqlstate::TOO_MANY_CONNECTIONS, "full").into(),
+                "orphan" => {
+                    answer_with(&mut host, identity, true, 1, None);
+                    continue;
+                }
                 _ => {
                     answer(&mut host, identity, word.starts_with('S'), word[1..].parse().unwrap());
                     continue;
@@ -60,8 +69,17 @@ fn list_keeps_to_the_latest_primary_once_it_has_shown_one() {
         (&["P1", "P2 down"], None, &[]),
         (&["P1", "down", "S2"], None, &[]),
         (&["down", "S1", "S1"], Some(1), &[1, 2]),
+        (&["down", "orphan"], None, &[1]),
+        (&["S1 down", "orphan"], Some(1), &[1]),
     ] {
         assert_eq!(choose(Aim::PrimaryIfKnown, histories, Duration::ZERO), (home, serving.to_vec()), "{histories:?}");
+    }
+}
+
+#[test]
+fn list_that_asks_for_a_primary_has_no_locks_on_a_standby() {
+    for attrs in [SessionAttrs::Primary, SessionAttrs::ReadWrite] {
+        assert_eq!(choose(Aim::Only(attrs), &["silent", "S1"], Duration::ZERO), (None, vec![]));
     }
 }
 
