@@ -63,8 +63,9 @@ fn tick(pooler: &Arc<Pooler>, queries: &mut HashMap<String, u64>, now: Moment) {
             if pool.accounts(|accounts| accounts.review(pool.id(), min_size, Moment::now())) {
                 tracing::warn!("{}/{}: taking connection from reserve_pool", database.name, pool.user.name);
             }
-            sweep::tend(&pool, now);
             catalog_refresh::tend(&pool, &config.server_database, Activity { has_clients, had_traffic }, now);
+            // Last: a sweep stays due while its server has no idle backend, and would keep the catalog from its turn.
+            sweep::tend(&pool, now);
         }
     }
     pooler.forget_unused();
