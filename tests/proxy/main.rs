@@ -30,6 +30,7 @@ mod console;
 mod defaults;
 mod differential;
 mod dropping;
+mod failover;
 mod faults;
 mod foreign;
 mod fuzz;

@@ -24,12 +24,12 @@ fn holder(rig: &Rig) -> Client {
 }
 
 #[track_caller]
-fn pick<const N: usize>(row: &Record, columns: [&str; N]) -> [String; N] {
+pub fn pick<const N: usize>(row: &Record, columns: [&str; N]) -> [String; N] {
     columns.map(|column| row[column].clone())
 }
 
 #[track_caller]
-fn find(rows: &[Record], column: &str, value: &str) -> Record {
+pub fn find(rows: &[Record], column: &str, value: &str) -> Record {
     rows.iter().find(|row| row[column] == value).unwrap_or_else(|| panic!("no {column} {value} in {rows:#?}")).clone()
 }
 
@@ -39,7 +39,7 @@ fn client_id(rig: &Rig, application_name: &str) -> String {
 
 /// Waits until there is an event of this kind, and gives the first.
 #[track_caller]
-fn event(rig: &Rig, kind: &str) -> Record {
+pub fn event(rig: &Rig, kind: &str) -> Record {
     let mut console = rig.console();
     rig::eventually(kind, || console.show("LOCK_EVENTS").iter().any(|row| row["event"] == kind));
     find(&console.show("LOCK_EVENTS"), "event", kind)

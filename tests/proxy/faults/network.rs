@@ -2,9 +2,10 @@
 //! other. They have no names and no way out, and end with the last process in them.
 
 use std::fs::File;
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::os::fd::AsRawFd;
 use std::process::Command;
+use std::sync::Arc;
 
 use nix::sched::{CloneFlags, setns, unshare};
 use rig::frontend::startup;
@@ -19,6 +20,8 @@ const OTHERS: &str = "192.0.2.2";
 pub struct Network {
     pub proxy: Proxy,
     pub db: Database,
+    /// The proxy lists it after the primary.
+    pub standby: Option<Arc<Cluster>>,
 }
 
 fn shell(script: &str) {
@@ -35,10 +38,14 @@ fn enter_new_namespace() -> File {
 impl Network {
     /// Runs `test` in the clients' namespace, on a thread of its own. The proxy's TCP settings are the defaults.
     pub fn with(test: impl FnOnce(&Network) + Send) {
-        std::thread::scope(|scope| drop(scope.spawn(|| test(&Network::build()))));
+        std::thread::scope(|scope| drop(scope.spawn(|| test(&Network::build(false)))));
     }
 
-    fn build() -> Network {
+    pub fn with_standby(test: impl FnOnce(&Network) + Send) {
+        std::thread::scope(|scope| drop(scope.spawn(|| test(&Network::build(true)))));
+    }
+
+    fn build(has_standby: bool) -> Network {
         let (near, far) = (enter_new_namespace(), enter_new_namespace());
         let near_path = format!("/proc/{}/fd/{}", std::process::id(), near.as_raw_fd());
         shell(&format!(
@@ -48,19 +55,26 @@ impl Network {
         let (listen, trust) =
             (format!("listen_addresses = '127.0.0.1,{OTHERS}'"), format!("host all all {PROXY}/32 trust"));
         let db = Database::create(Cluster::start_with(&[&listen], &[&trust]));
+        let standby = has_standby.then(|| db.cluster().standby());
+        let ports: Vec<_> = [db.cluster()].into_iter().chain(&standby).map(|cluster| cluster.port()).collect();
 
         setns(&near, CloneFlags::CLONE_NEWNET).unwrap();
         shell(&format!("ip address add {PROXY}/30 dev near; ip link set near up"));
-        let entry = format!("{} = host={OTHERS} port={} user=postgres", db.name(), db.cluster().port());
-        // A port that was reserved in another namespace may have the server's number.
-        let launch = std::iter::repeat_with(launch).find(|launch| launch.port() != db.cluster().port()).unwrap();
+        let (hosts, numbers): (Vec<_>, Vec<_>) = ports.iter().map(|port| (OTHERS, port.to_string())).unzip();
+        let entry = format!("{} = host={} port={} user=postgres", db.name(), hosts.join(","), numbers.join(","));
+        // A port that was reserved in another namespace may have a server's number.
+        let launch = std::iter::repeat_with(launch).find(|launch| !ports.contains(&launch.port())).unwrap();
         let proxy = launch.ini(&ini(&entry, &format!("auth_type = any\nlisten_addr = 127.0.0.1,{PROXY}"))).start();
         setns(&far, CloneFlags::CLONE_NEWNET).unwrap();
-        Network { proxy, db }
+        Network { proxy, db, standby }
+    }
+
+    pub fn proxy_address(&self) -> SocketAddr {
+        SocketAddr::new(PROXY.parse().unwrap(), self.proxy.port())
     }
 
     pub fn client(&self) -> Client {
-        let mut client = Client::over(TcpStream::connect((PROXY, self.proxy.port())).expect("connect"));
+        let mut client = Client::over(TcpStream::connect(self.proxy_address()).expect("connect"));
         client.send(&[startup(&[("user", "postgres"), ("database", self.db.name())])]).reply().ok();
         client
     }

@@ -1,8 +1,11 @@
 //! Silent partitions, under the default settings. Here the times are the promise, so they are asserted.
 
+use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use super::network::Network;
+use crate::failover::dialect::Dialect;
+use crate::failover::election::Election;
 
 const CLIENT_IS_MISSED: Duration = Duration::from_secs(30);
 const PROXY_IS_MISSED: Duration = Duration::from_secs(60);
@@ -84,4 +87,45 @@ fn holder_cut_off_from_the_server_hears_before_the_server_lets_go() {
 #[ignore = "needs root, ip and nft, and takes a minute and a half"]
 fn holder_hears_first_even_with_the_worst_timing() {
     holder_hears_first(Duration::from_secs(28), Some(Duration::from_secs(16)));
+}
+
+/// The leader's instance loses the primary and perhaps the standby, which is promoted. Another instance reaches both.
+/// Gives how long after the cut there were last two leaders.
+fn two_leaders_after_a_failover(loses_standby: bool) -> Option<Duration> {
+    let mut last = None;
+    Network::with_standby(|network| {
+        let (primary, standby) = (network.db.cluster(), network.standby.as_ref().unwrap());
+        let other = Dialect::Toml.start(&network.db, &[primary.port(), standby.port()], &[]);
+        let instances = [network.proxy_address(), (Ipv4Addr::LOCALHOST, other.port()).into()];
+        let mut cut = Instant::now();
+        let overlaps = Election::overlaps(&instances, network.db.name(), |election| {
+            election.seat_leader_on(0);
+            network.cut(primary.port());
+            if loses_standby {
+                network.cut(standby.port());
+            }
+            cut = Instant::now();
+            standby.promote();
+            election.wait_for_progress();
+            wait_until(cut + CLIENT_IS_MISSED, "the leader hears", || !election.has_seated_leader());
+            network.mend();
+            election.wait_for_progress();
+        });
+        assert!(overlaps.iter().all(|[earlier, _]| earlier.from < cut), "two new leaders: {overlaps:?}");
+        last = overlaps.iter().map(|[earlier, _]| earlier.until - cut).max();
+    });
+    last
+}
+
+#[test]
+#[ignore = "needs root, ip and nft"]
+fn instance_that_reaches_the_new_primary_never_has_a_second_leader() {
+    assert_eq!(two_leaders_after_a_failover(false), None);
+}
+
+#[test]
+#[ignore = "needs root, ip and nft, and takes half a minute"]
+fn instance_that_reaches_no_server_has_a_second_leader_for_at_most_30_seconds() {
+    let last = two_leaders_after_a_failover(true).expect("the other instance goes on without it");
+    assert!(last <= CLIENT_IS_MISSED, "{last:?}");
 }

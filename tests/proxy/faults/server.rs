@@ -1,6 +1,5 @@
 //! The server loses backends, restarts, crashes, fails over or is full.
 
-use std::os::unix::fs::symlink;
 use std::sync::Arc;
 
 use rig::{Client, Cluster, Database, Rig, eventually};
@@ -38,17 +37,11 @@ cases!(holders_are_told_and_service_resumes {
     };
 });
 
-/// A host list has one port, so each server's socket gets a link of the same name.
-fn behind_a_host_list(db: Database, standby: &Arc<Cluster>) -> Rig {
-    let launch = launch();
-    for (name, cluster) in [("primary", db.cluster()), ("standby", standby)] {
-        let folder = launch.folder().path().join(name);
-        std::fs::create_dir(&folder).unwrap();
-        let socket = cluster.socket_folder().join(format!(".s.PGSQL.{}", cluster.port()));
-        symlink(socket, folder.join(".s.PGSQL.5432")).unwrap();
-    }
-    let entry = format!("{} = host={{folder}}/primary,{{folder}}/standby user=postgres", db.name());
-    let proxy = launch.ini(&ini(&format!("{entry} load_balance_hosts=disable"), "auth_type = any")).start();
+fn behind_a_host_list(db: Database, standby: &Cluster) -> Rig {
+    let (name, first, second) = (db.name(), db.cluster().port(), standby.port());
+    let entry =
+        format!("{name} = host=127.0.0.1,127.0.0.1 port={first},{second} user=postgres load_balance_hosts=disable");
+    let proxy = launch().ini(&ini(&entry, "auth_type = any")).start();
     Rig { proxy: Some(proxy), db, pool_size: 2 }
 }
 

@@ -6,7 +6,7 @@ use super::{Web, start, start_with};
 use crate::{ini, launch, setup};
 
 /// The sum of the samples whose lines have all these parts.
-fn sum(web: &Web, name: &str, labels: &[&str]) -> f64 {
+pub fn sum(web: &Web, name: &str, labels: &[&str]) -> f64 {
     let body = web.get("/metrics").body;
     let lines = body.lines().filter(|line| line.split(['{', ' ']).next() == Some(&format!("lockkeeper_{name}")));
     let lines: Vec<_> = lines.filter(|line| labels.iter().all(|label| line.contains(label))).collect();

@@ -3,7 +3,7 @@
 mod health;
 mod limits;
 mod logins;
-mod metrics;
+pub mod metrics;
 mod page;
 
 use std::io::{Read, Write};
@@ -13,7 +13,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rig::{Launch, PATIENCE, Port, Proxy, Rig, Setup};
 
-struct Web(Port);
+pub struct Web(Port);
 
 struct Response {
     status: u16,
@@ -30,7 +30,7 @@ fn start(setup: Setup) -> (Rig, Web) {
 }
 
 /// For what `setup()` cannot arrange.
-fn start_with(launch: Launch) -> (Proxy, Web) {
+pub fn start_with(launch: Launch) -> (Proxy, Web) {
     let web = Web(Port::reserve());
     let proxy = launch.env("LOCKKEEPER_HTTP_LISTEN", web.address()).start();
     proxy.wait_for_log("the web page and the metrics are at");

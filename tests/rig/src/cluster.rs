@@ -74,6 +74,14 @@ impl Cluster {
         standby.first_start("")
     }
 
+    /// Starts a primary that was stopped cleanly again, as a standby of the one that took over.
+    pub fn resume_as_standby_of(&self, primary: &Cluster) {
+        let source = format!("primary_conninfo = 'host=127.0.0.1 port={} user=postgres'", primary.port());
+        self.write_private("postgresql.auto.conf", source);
+        self.write_private("standby.signal", "");
+        self.resume();
+    }
+
     fn empty() -> Cluster {
         let stop = r#""$2" -D "$1/data" -m immediate stop"#;
         let folder = Scratch::with_farewell(as_server("sh"), stop, &[path_of("pg_ctl").as_os_str()]);

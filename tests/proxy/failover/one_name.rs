@@ -1,0 +1,53 @@
+//! One host, like a cloud's endpoint, whose server changes while the open connections stay where they are.
+
+use rig::{Forwarder, eventually, eventually_eq};
+
+use super::cast::Cast;
+use super::dialect::Dialect;
+use super::election::Election;
+use super::pair::{Pair, catch_up};
+use super::{TRY_LOCK, already_ended, assert_served_by, holder, port};
+use crate::console::event;
+
+#[test]
+fn everyone_follows_the_endpoint_to_a_promoted_standby() {
+    needs_proxy!();
+    let Pair { primary, standby } = &Pair::start();
+    let endpoint = Forwarder::to(port(primary));
+    let rigs = [Dialect::Url, Dialect::Ini].map(|dialect| dialect.start(primary, &[endpoint.port()], &[]));
+    Election::around(&rigs, |election| {
+        let mut cast = Cast::gather(&rigs[0], primary);
+        catch_up(standby.cluster(), primary.cluster());
+        election.seat_leader_on(1);
+        standby.cluster().promote();
+        endpoint.lead_to(port(standby));
+        event(&rigs[0], "server_change");
+        cast.ask();
+        assert_eq!(cast.assert_moved_to(&rigs[0], standby), ["57P01"; 7]);
+        election.wait_for_progress();
+        assert!(!election.has_seated_leader(), "the old leader has not been told");
+    });
+    eventually_eq("the old primary's locks", [], || primary.locks());
+}
+
+#[test]
+fn holder_is_told_with_no_traffic_and_the_endpoint_cannot_lead_back() {
+    needs_proxy!();
+    let Pair { primary, standby } = &Pair::start();
+    let endpoint = Forwarder::to(port(primary));
+    let rig = Dialect::Url.start(primary, &[endpoint.port()], &[]);
+    let old = holder(&rig);
+    standby.cluster().promote();
+    endpoint.lead_to(port(standby));
+    eventually("the holder hears", || old.has_input());
+    assert!(already_ended(old, "the holder").text.contains("changed servers"));
+    assert_served_by(&rig, &[standby]);
+
+    let (mut new, mut rival) = (holder(&rig), rig.client());
+    let sessions = || primary.value("select sum(sessions) from pg_stat_database").parse::<u32>().unwrap();
+    let before = sessions();
+    endpoint.lead_to(port(primary));
+    eventually("lockkeeper meets the old primary", || sessions() > before + 1);
+    assert_eq!(rival.value(TRY_LOCK), "f");
+    assert_eq!(new.value("select pg_advisory_unlock(7)"), "t");
+}
