@@ -2,6 +2,7 @@
 //! Results go to standard output as Markdown, and progress to standard error.
 
 mod costs;
+mod failover;
 mod listeners;
 mod load;
 mod machine;
@@ -52,6 +53,7 @@ fn main() -> ExitCode {
     }
     passed &= costs::check(&options);
     passed &= listeners::check(&options);
+    passed &= failover::check(&options);
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
