@@ -43,11 +43,18 @@ impl From<CodecError> for ConnectError {
 }
 
 impl ConnectError {
-    /// What a waiting client is told.
+    pub const AWAY: [&str; 2] = [sqlstate::CONNECTION_FAILURE, sqlstate::CANNOT_CONNECT_NOW];
+
+    /// What a waiting client is told. For a server that is away, its code is one of [`ConnectError::AWAY`].
     pub fn report(&self) -> Report {
+        let unreachable = |code| Report::fatal(code, format!("lockkeeper cannot reach the server: {self}"));
         match self {
+            ConnectError::Refused(report) if report.code.starts_with("57P") => {
+                Report::fatal(sqlstate::CANNOT_CONNECT_NOW, &*report.message)
+            }
             ConnectError::Refused(report) => report.clone().into_fatal(),
-            _ => Report::fatal(sqlstate::CONNECTION_FAILURE, format!("lockkeeper cannot reach the server: {self}")),
+            ConnectError::NoTls => unreachable(sqlstate::CANNOT_ESTABLISH_CONNECTION),
+            ConnectError::Unreachable(_) | ConnectError::Timeout => unreachable(sqlstate::CONNECTION_FAILURE),
         }
     }
 

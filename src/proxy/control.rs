@@ -11,7 +11,7 @@ use crate::auth::{CONSOLE, Hba};
 use crate::clock::Moment;
 use crate::config::Config;
 use crate::daemon::{self, State};
-use crate::pool::{BackendInfo, Database, Shutdown};
+use crate::pool::{BackendInfo, Database, Placement, Shutdown};
 use crate::setup::{Setup, SetupError};
 use crate::wire::{Report, sqlstate};
 
@@ -87,7 +87,9 @@ impl Proxy {
                 .inspect_err(|error| tracing::warn!("cannot set the TCP options of {}: {error}", listener.address));
         }
         self.pooler.configure(Arc::new(setup));
-        self.log_pinned("the new configuration", &self.backends(None), |info| info.retirement().is_some());
+        // Those on a server that their database has left are being ended.
+        let stays = |info: &BackendInfo| info.retirement().is_some() && info.placement().contains(Placement::HOME);
+        self.log_pinned("the new configuration", &self.backends(None), stays);
         Ok(())
     }
 

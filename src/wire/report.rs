@@ -7,6 +7,7 @@ use super::{put, reply};
 
 pub mod sqlstate {
     pub const SUCCESS: &str = "00000";
+    pub const CANNOT_ESTABLISH_CONNECTION: &str = "08001";
     pub const CONNECTION_FAILURE: &str = "08006";
     pub const PROTOCOL_VIOLATION: &str = "08P01";
     pub const FEATURE_NOT_SUPPORTED: &str = "0A000";

@@ -1,6 +1,6 @@
 //! A server that is down, refuses logins or drops backends costs clients a clear error at most.
 
-use rig::{Cluster, Database, PASSWORD, Rig, SCRAM_USER, eventually, output_of, psql};
+use rig::{Cluster, Database, PASSWORD, Rig, SCRAM_USER, eventually, eventually_eq, output_of, psql};
 
 use crate::{launch, setup};
 
@@ -22,18 +22,43 @@ fn backends_that_die_while_idle_are_replaced_unnoticed() {
 }
 
 #[test]
-fn outage_gives_a_fatal_and_mends_itself() {
+fn outage_gives_its_cause_and_mends_itself() {
     needs_proxy!();
     let cluster = Cluster::start();
     let db = Database::create(cluster.clone());
     cluster.stop();
-    let rig = setup().start_in(db);
+    let rig = setup().set("failover_timeout", 1).start_in(db);
     for _ in ["down from the start", "down after serving"] {
-        assert_eq!(first_error(&rig).expect("an error").severity, "FATAL");
+        assert!(first_error(&rig).expect("an error").text.contains("cannot reach the server"));
         cluster.resume();
         eventually("clients are served again", || first_error(&rig).is_none());
         cluster.stop();
     }
+}
+
+#[test]
+fn server_that_comes_back_is_noticed_with_no_client() {
+    needs_proxy!();
+    let cluster = Cluster::start();
+    let rig = setup().on(&cluster).set("failover_timeout", 1).start();
+    let mut client = rig.client();
+    client.run("select 1");
+    cluster.stop();
+    client.query("select 1").fails("57P03");
+    client.close();
+    eventually_eq("its state", "down", || rig.console().show("HOSTS")[0]["state"].clone());
+    cluster.resume();
+    eventually_eq("its state", "up", || rig.console().show("HOSTS")[0]["state"].clone());
+}
+
+#[test]
+fn connected_client_does_not_wait_for_a_server_without_tls() {
+    needs_proxy!();
+    let rig = setup().start();
+    let (mut client, mut console) = (rig.client(), rig.console());
+    console.0.run("set server_tls_sslmode = 'require'");
+    console.0.run("wait_close");
+    assert!(client.query("select 1").fatal().text.contains("does not support TLS"));
 }
 
 #[test]

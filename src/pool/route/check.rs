@@ -143,7 +143,9 @@ impl Watch {
         let (pooler, now, sighting) = (&pool.database.pooler, Moment::now(), host.sighting());
         self.checked = now;
         let is_up = matches!(sighting.condition(), Condition::Up);
-        let needs_login = !is_up || is_listed && self.kept.is_none() || self.may_lead_elsewhere(host, pool).await;
+        // This looks its name up again, which a host that is down needs most.
+        let may_lead_elsewhere = self.may_lead_elsewhere(host, pool).await;
+        let needs_login = !is_up || is_listed && self.kept.is_none() || may_lead_elsewhere;
         let mut kept = self.kept.take();
         let (answer, login) = if needs_login {
             let (answer, login) =

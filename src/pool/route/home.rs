@@ -51,6 +51,9 @@ impl Home {
         };
         match change {
             Change::Restart => format!("{} has been restarted", name(new)),
+            Change::Reload if self.dbname != new.dbname => {
+                format!("a reload has moved it from {} on {} to {} on {}", self.dbname, self.host, new.dbname, new.host)
+            }
             Change::Reload => format!("a reload has moved it from {} to {}", name(self), name(new)),
             Change::Failover | Change::FromStandby => {
                 format!("another server, at {}, has taken over from {}", name(new), name(self))

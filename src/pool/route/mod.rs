@@ -212,13 +212,14 @@ impl Route {
             && (is_news || state.rules.as_ref().is_some_and(Rules::must_ask))
     }
 
-    /// A host by itself is left alone while nobody depends on it.
+    /// A host by itself is left alone while it is well and nobody depends on it.
     fn watched_hosts(&self, database: &Database) -> Vec<Arc<Host>> {
         let has_clients = database.clients.load(Ordering::Relaxed) > 0;
         let state = self.state.lock();
         let is_watched = match (&state.rules, state.sightings.first().map(Sighting::condition)) {
             (Some(rules), _) if rules.must_ask() => rules.is_eager || database.has_had_login(),
             (_, Some(Condition::Refusing(_))) => false,
+            (_, Some(Condition::Down(_) | Condition::Silent(_))) => state.home.is_some(),
             _ => has_clients && state.home.is_some(),
         };
         if is_watched { state.hosts.clone() } else { vec![] }

@@ -24,6 +24,7 @@ use self::ending::Ending;
 use self::frontend::Frontend;
 use self::idle::Idle;
 use self::task::{Scratch, Task};
+use crate::backend::ConnectError;
 use crate::clock::Moment;
 use crate::net::Connection;
 use crate::pool::{Grant, Greeting, Order, Plan, Registered};
@@ -207,7 +208,7 @@ impl Relay {
                     clean.into_lease().give_back();
                 }
             },
-            Err(report) if [sqlstate::CONNECTION_FAILURE, sqlstate::CANNOT_CONNECT_NOW].contains(&&*report.code) => {
+            Err(report) if ConnectError::AWAY.contains(&&*report.code) => {
                 self.state = match std::mem::take(&mut self.state) {
                     State::Waiting(checkout) => checkout.reroute(&mut self.front, step.now),
                     other => other,

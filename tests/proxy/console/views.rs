@@ -65,8 +65,10 @@ fn columns_have_their_names_order_and_types() {
         ("DNS_ZONES", "zonename serial# count#"),
         (
             "LOCKS",
-            "database key name mode level state seconds# client_id# user application_name addr pid# blocked_by query",
+            "database key name mode level state seconds# client_id# user application_name addr pid# blocked_by query \
+            host",
         ),
+        ("HOSTS", "database host port# role timeline# lag# state gets_statements# gets_locks# error"),
         ("PINS", "database user client_id# application_name addr pid# reasons seconds#"),
         ("LOCK_EVENTS", "time event database key name client_id# user application_name addr pid# detail"),
         ("DETECTION", "database mode probing reason watched_names#"),

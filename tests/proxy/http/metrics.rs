@@ -104,7 +104,9 @@ fn label_values_are_escaped() {
 
 fn series(web: &Web) -> Vec<String> {
     let body = web.get("/metrics").body;
-    body.lines().filter(|line| !line.starts_with('#')).map(|line| line.rsplit_once(' ').unwrap().0.into()).collect()
+    let names = body.lines().filter(|line| !line.starts_with('#')).map(|line| line.rsplit_once(' ').unwrap().0);
+    // A host has one series, whose last labels change.
+    names.map(|name| name.split(",role=").next().unwrap().into()).collect()
 }
 
 /// `keys` are those of both `app` and the `*` entry.
