@@ -7,7 +7,7 @@ use crate::session::{Findings, Names, Origin, Question, Reply, SettingsDoubt, Va
 use crate::sql::{self, Effects};
 use crate::wire::reply::{self, Status};
 use crate::wire::request::{self, Format};
-use crate::wire::{CodecError, Frame, Frames, Report, put_frame};
+use crate::wire::{CodecError, Frame, Frames, Report, put_frame, sqlstate};
 
 /// The longest row is the body of a routine.
 const FRAMES: Frames = Frames { max_len: 256 << 20 };
@@ -19,6 +19,15 @@ pub enum QueryError {
     Failed(Report),
     #[error(transparent)]
     Broken(#[from] CodecError),
+}
+
+impl QueryError {
+    /// Whether the server lacks or forbids what was asked, as another pooler's console does, and so would fail again.
+    pub fn is_lasting(&self) -> bool {
+        let is_lasting =
+            |code: &str| code.starts_with("42") || code.starts_with("0A") || code == sqlstate::PROTOCOL_VIOLATION;
+        matches!(self, QueryError::Failed(report) if is_lasting(&report.code))
+    }
 }
 
 impl Backend {

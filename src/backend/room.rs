@@ -11,7 +11,7 @@ pub(super) const IDENTITY: &str =
 /// show no type, so their parallel workers are counted too. A superuser is above the last two limits.
 const QUERY: &str = "\
     current_setting('max_connections'), current_setting('superuser_reserved_connections')::int4 \
-            + coalesce(current_setting('reserved_connections', true)::int4, 0); \
+            + coalesce(current_setting('reserved_connections', true)::int4, 0), pg_backend_pid(), NULL; \
     SELECT count(*) FROM pg_stat_get_activity(NULL) \
     WHERE datid IS NOT NULL AND usesysid IS NOT NULL AND coalesce(backend_type, 'client backend') = 'client backend'; \
     SELECT kind, id, size, (SELECT count(*) FROM pg_stat_get_activity(NULL) \
@@ -24,6 +24,8 @@ const QUERY: &str = "\
 pub struct Room {
     /// The same by whichever name or address the server was reached.
     pub identity: Vec<u8>,
+    /// The one in the key from its login may be made up, by another pooler in between.
+    pub pid: Option<u32>,
     pub limits: Vec<ConnectionLimit>,
 }
 
@@ -39,20 +41,21 @@ pub struct ConnectionLimit {
 
 impl Room {
     pub async fn read(backend: &mut Backend) -> Result<Room, QueryError> {
-        let mut room = Room { identity: backend.key.endpoint.address.to_string().into(), limits: vec![] };
+        let mut room = Room { identity: backend.key.endpoint.address.to_string().into(), ..Room::default() };
         match backend
             .query(&format!("{READ_COMMITTED}{PRELUDE}SELECT {IDENTITY}, {QUERY}"), |row| _ = room.add(row))
             .await
         {
-            Ok(()) | Err(QueryError::Failed(_)) => Ok(room),
-            Err(error) => Err(error),
+            Err(error) if !error.is_lasting() => Err(error),
+            _ => Ok(room),
         }
     }
 
     fn add(&mut self, row: &[&[u8]]) -> Option<()> {
         let number = |text: &[u8]| str::from_utf8(text).ok()?.parse::<usize>().ok();
         match *row {
-            [identity, size, reserved] => {
+            [identity, size, reserved, pid, _] => {
+                self.pid = number(pid).map(|pid| pid as u32);
                 self.identity = identity.into();
                 let (name, size, reserved) = ("the server's max_connections", number(size)?, number(reserved)?);
                 self.limits.push(ConnectionLimit { key: vec![], name, size, reserved, in_use: 0 });

@@ -52,15 +52,15 @@ fn parse<T: std::str::FromStr>(column: &[u8]) -> Option<T> {
 }
 
 impl Status {
-    /// What refuses to say is taken for a primary.
+    /// What is unable to say is taken for a primary.
     pub async fn read(backend: &mut Backend, with_history: bool) -> Result<Status, QueryError> {
         let address = backend.key.endpoint.address.clone();
         let mut status = Status { identity: address.to_string().into(), ..Status::default() };
         let history = if with_history { HISTORY } else { "" };
         let sql = format!("{READ_COMMITTED}{PRELUDE}SELECT {IDENTITY}, {ROLE}; {history}");
         match backend.query(&sql, |row| _ = status.add(row, &address)).await {
-            Ok(()) | Err(QueryError::Failed(_)) => Ok(status),
-            Err(error) => Err(error),
+            Err(error) if !error.is_lasting() => Err(error),
+            _ => Ok(status),
         }
     }
 

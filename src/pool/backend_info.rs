@@ -29,6 +29,7 @@ pub struct BackendInfo {
     pub database: String,
     pub user: String,
     pub(super) dbname: String,
+    pid: u32,
     pub key: Arc<CancelKey>,
     pub local_address: Option<Address>,
     pub tls: Option<String>,
@@ -80,6 +81,7 @@ impl BackendInfo {
             database: pool.database.name.clone(),
             user: pool.user.name.clone(),
             dbname: dbname.into(),
+            pid: backend.link.state().pid(),
             key: backend.key.clone(),
             local_address: stream.socket().local_address(),
             tls: stream.tls().map(crate::tls::describe),
@@ -91,7 +93,7 @@ impl BackendInfo {
     }
 
     pub fn pid(&self) -> u32 {
-        self.key.pid()
+        self.pid
     }
 
     pub fn address(&self) -> &Address {

@@ -226,6 +226,11 @@ impl Pooler {
         shared(&self.servers, identity.clone(), || Server::new(identity))
     }
 
+    pub(super) fn backends_beside(&self, database: &Arc<Database>) -> Vec<Arc<BackendInfo>> {
+        let others = self.databases().into_iter().filter(|other| !Arc::ptr_eq(other, database));
+        others.flat_map(|other| other.all_backends()).collect()
+    }
+
     pub(super) fn has_backends_on(&self, identity: &[u8]) -> bool {
         let is_there = |info: &Arc<BackendInfo>| info.is_on(identity) && info.state() != BackendState::Closing;
         self.pools().iter().any(|pool| pool.backends().iter().any(is_there))

@@ -72,6 +72,9 @@ impl Server {
     pub async fn read(backend: &mut Backend, pool: &Pool, entry: EntryId) -> Result<Arc<Server>, QueryError> {
         let located = pool.accounts(|accounts| accounts.located());
         let room = Room::read(backend).await?;
+        if let Some(pid) = room.pid {
+            backend.link.state_mut().set_pid(pid);
+        }
         pool.config().server_database.note_server(&backend.key.endpoint.address, &room.identity);
         let server = pool.database.pooler.server(room.identity);
         let mut caps = server.caps.lock();

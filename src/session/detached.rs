@@ -107,7 +107,11 @@ fn demand(
     let (text, parse) = match message.header.tag {
         QUERY if message.is_whole() && !cx.policy.refuses_simple_queries => (request::query_text(message.body)?, None),
         PARSE if message.is_whole() => Parse::read(message.body).and_then(|parse| Ok((parse.text()?, Some(parse))))?,
-        PARSE => return Ok(Some(Demand { pin: PinKind::of_parse(b"", false, cx.policy), ..Demand::default() })),
+        // Nothing could stop a lock call in either, once it is elsewhere.
+        PARSE | FUNCTION_CALL => {
+            let pin = PinKind::of_parse(b"", false, cx.policy).filter(|_| message.header.tag == PARSE);
+            return Ok(Some(Demand { pin, home: HomeNeed::Lock, ..Demand::default() }));
+        }
         BIND => {
             let bind = Bind::read(message.body)?;
             let demand =

@@ -5,7 +5,7 @@ use super::exposition::Exposition;
 use super::history::{self, Usage};
 use super::{health, shown};
 use crate::admin::views::{self, Listeners, PinRow};
-use crate::pool::{Database, EventKind, HOLD_BUCKETS, PinUsage};
+use crate::pool::{Condition, Database, EventKind, HOLD_BUCKETS, PinUsage};
 use crate::proxy::Proxy;
 use crate::session::Pins;
 use crate::stats::Count;
@@ -109,6 +109,7 @@ fn add_pool(out: &mut Exposition, Usage { row, outage, is_paused, .. }: &Usage) 
 fn add_hosts(out: &mut Exposition, database: &Database) {
     let (labels @ [label], mut hosts) = ([("database", database.name.as_str())], database.route.reports());
     let is_missing = hosts.iter().any(|host| host.sighting.was_primary())
+        && hosts.iter().all(|host| !matches!(host.sighting.condition(), Condition::Unknown))
         && !hosts.iter().any(|host| host.is_home && host.sighting.live().is_some_and(|status| !status.is_standby));
     out.gauge(
         "primary_missing",

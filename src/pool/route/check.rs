@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::host::Host;
-use super::sighting::{Condition, Sighting};
-use crate::backend::{Backend, ConnectError, Endpoint, Status};
+use super::sighting::{Answer, Condition, Sighting};
+use crate::backend::{Backend, ConnectError, QueryError};
 use crate::clock::Moment;
-use crate::pool::{Admission, Database, Loan, Pool, Pooler};
+use crate::pool::{Database, Loan, Pool, Pooler};
 use crate::session::Profile;
 
 const PERIOD: Duration = Duration::from_millis(500);
@@ -25,16 +26,18 @@ const SEARCH_PERIOD: Duration = Duration::from_millis(100);
 const REFUSED_PERIOD: Duration = Duration::from_secs(2);
 /// For an answer, and again for a login.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// One login in so many gets all of `server_connect_timeout`, in case the server is only slow.
-const PATIENT_LOGINS: usize = 4;
 const DNS_PATIENCE: Duration = Duration::from_millis(300);
 
 #[derive(Default)]
 pub struct Watch {
     kept: Option<Kept>,
+    /// One that has outlasted `PATIENCE` goes on beside later ones, in case the server is only slow.
+    slow_login: JoinSet<Result<Kept, ConnectError>>,
     checked: Moment,
     logged_in: Moment,
-    failures: usize,
+    /// Which pool logs in. After a refusal it is the next, since the server may refuse only some.
+    turn: usize,
+    refusals_in_a_row: usize,
 }
 
 /// A connection that is in its database's way, as a backend would be.
@@ -62,39 +65,47 @@ impl Drop for Kept {
     }
 }
 
-/// A pause is a promise to leave the server alone, and a `DROP DATABASE` needs the same.
-fn may_ask(database: &Database, now: Moment) -> bool {
-    database.admission() < Admission::Paused && database.allows_upkeep(now)
-}
-
 /// Starts the checks that are due.
 pub fn tend(pooler: &Arc<Pooler>, now: Moment) {
-    let mut askers = std::collections::HashMap::<_, Vec<Arc<Database>>>::new();
-    for database in pooler.databases().into_iter().filter(|database| may_ask(database, now)) {
-        for host in database.route.watched_hosts(&database) {
-            askers.entry(Arc::as_ptr(&host)).or_default().push(database.clone());
+    let mut users = std::collections::HashMap::<_, Vec<Arc<Database>>>::new();
+    for database in pooler.databases() {
+        for host in database.route.hosts() {
+            users.entry(Arc::as_ptr(&host)).or_default().push(database.clone());
         }
     }
     for host in pooler.hosts() {
         let Ok(mut watch) = host.watch.clone().try_lock_owned() else { continue };
-        let databases = askers.remove(&Arc::as_ptr(&host)).unwrap_or_default();
-        watch.kept.take_if(|kept| !databases.iter().any(|database| Arc::ptr_eq(database, &kept.pool.database)));
-        let Some(period) = databases.iter().map(|database| period(database, &host.sighting())).min() else { continue };
+        let users = users.remove(&Arc::as_ptr(&host)).unwrap_or_default();
+        let mut askers: Vec<_> = users.iter().filter(|database| database.route.is_watched(database)).collect();
+        if askers.is_empty() && users.iter().all(|database| database.connection_count() == 0) {
+            host.note_unwatched(pooler);
+        }
+        // A `DROP DATABASE` needs its database left alone.
+        askers.retain(|database| database.allows_upkeep(now));
+        if let Some(Ok(Ok(kept))) = watch.slow_login.try_join_next() {
+            watch.kept = Some(kept);
+        }
+        watch.kept.take_if(|kept| !askers.iter().any(|database| Arc::ptr_eq(database, &kept.pool.database)));
+        let Some(period) = askers.iter().map(|database| period(database, &host.sighting())).min() else {
+            watch.slow_login.abort_all();
+            continue;
+        };
         if now < watch.checked + period {
             continue;
         }
-        let is_listed = databases.iter().any(|database| database.route.must_ask());
-        let mut pools: Vec<_> = databases.iter().flat_map(|database| database.pools_to_ask_with()).collect();
-        // After a failure the next has a turn, since the server may refuse some.
-        let first = watch.failures.checked_rem(pools.len()).unwrap_or(0);
+        let mut pools: Vec<_> = askers.iter().flat_map(|database| database.pools_to_ask_with()).collect();
+        if watch.refusals_in_a_row >= pools.len() && now < watch.checked + REFUSED_PERIOD {
+            continue;
+        }
+        let first = watch.turn.checked_rem(pools.len()).unwrap_or(0);
         pools.rotate_left(first);
-        tokio::spawn(async move { watch.check(&host, &pools, is_listed).await });
+        let keeps_connection = askers.iter().any(|database| database.route.must_ask());
+        tokio::spawn(async move { watch.check(&host, &pools, keeps_connection).await });
     }
 }
 
 fn period(database: &Database, host: &Sighting) -> Duration {
     match host.condition() {
-        Condition::Refusing(_) => REFUSED_PERIOD,
         _ if !database.route.must_ask() => LONE_PERIOD,
         Condition::Up if database.route.lacks_home() => SEARCH_PERIOD,
         _ => PERIOD,
@@ -110,64 +121,87 @@ pub async fn first_check(host: Arc<Host>, pool: Arc<Pool>) {
 }
 
 /// What an open connection gave.
-enum Answer {
-    Status(Endpoint, Status),
-    Silence,
-    Broken,
+enum Outcome {
+    Answer(Answer),
+    Failure,
     NoConnection,
 }
 
-async fn ask(host: &Host, backend: &mut Backend) -> Answer {
-    match timeout(PATIENCE, host.ask(backend, false)).await {
-        Ok(Ok(status)) => Answer::Status(backend.key.endpoint.clone(), status),
-        Ok(Err(_)) => Answer::Broken,
-        Err(_) => Answer::Silence,
-    }
-}
-
-async fn ask_open(host: &Host, kept: Option<&mut Kept>, pools: &[Arc<Pool>]) -> Answer {
+async fn ask_open(host: &Host, kept: Option<&mut Kept>, pools: &[Arc<Pool>]) -> Outcome {
+    let ask = async |backend: &mut Backend| match timeout(PATIENCE, host.ask(backend, false)).await {
+        Ok(Ok(answer)) => Outcome::Answer(answer),
+        _ => Outcome::Failure,
+    };
     if let Some(backend) = kept.and_then(|kept| kept.backend.as_mut()) {
-        return ask(host, backend).await;
+        return ask(backend).await;
     }
     // A client's role or timeout could spoil the answer.
     let suits = |lease: &crate::pool::Lease| host.has(&lease.info.key.endpoint) && lease.has_harmless_settings();
     match pools.iter().find_map(|pool| Loan::idle(pool, suits)) {
-        Some(mut loan) => ask(host, &mut loan.backend).await,
-        None => Answer::NoConnection,
+        Some(mut loan) => ask(&mut loan.backend).await,
+        None => Outcome::NoConnection,
     }
 }
 
+/// What the new connection says is noted at once.
+async fn log_in(host: Arc<Host>, pool: Arc<Pool>) -> Result<Kept, ConnectError> {
+    let (config, pooler, mut kept) = (pool.config(), &pool.database.pooler, Kept::new(&pool));
+    let mut endpoints = super::endpoints(&host, &config, pooler).await?;
+    if host.sighting().live().is_some() && pool.database.route.serves_nothing() {
+        // The server at its next address may suit.
+        let next = endpoints.len().min(1);
+        endpoints.rotate_left(next);
+    }
+    let mut failure = ConnectError::Unreachable("the host has no address".into());
+    for endpoint in endpoints {
+        match config.dialer.connect(&config.target, &endpoint, &pool.secrets(&config), &Profile::default()).await {
+            Ok(backend) => {
+                let asking = host.ask(kept.backend.insert(backend), true);
+                match config.dialer.threads.within(config.setup.settings().server_connect_timeout, asking).await {
+                    Some(Ok(answer)) => host.note_answer(answer, pooler),
+                    // It runs, and may have holders.
+                    Some(Err(QueryError::Failed(_))) | None => return Err(ConnectError::Timeout),
+                    Some(Err(QueryError::Broken(error))) => return Err(error.into()),
+                }
+                return Ok(kept);
+            }
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
 impl Watch {
-    async fn check(&mut self, host: &Arc<Host>, pools: &[Arc<Pool>], is_listed: bool) {
+    async fn check(&mut self, host: &Arc<Host>, pools: &[Arc<Pool>], keeps_connection: bool) {
         let Some(pool) = pools.first() else { return };
-        let (pooler, now, sighting) = (&pool.database.pooler, Moment::now(), host.sighting());
-        self.checked = now;
-        let is_up = matches!(sighting.condition(), Condition::Up);
+        self.checked = Moment::now();
+        let is_up = matches!(host.sighting().condition(), Condition::Up);
         // This looks its name up again, which a host that is down needs most.
         let may_lead_elsewhere = self.may_lead_elsewhere(host, pool).await;
-        let needs_login = !is_up || is_listed && self.kept.is_none() || may_lead_elsewhere;
         let mut kept = self.kept.take();
-        let (answer, login) = if needs_login {
-            let (answer, login) =
-                tokio::join!(ask_open(host, kept.as_mut(), pools), self.log_in(host, pool, is_listed));
-            (answer, Some(login))
+        let (outcome, login) = if !is_up || keeps_connection && kept.is_none() || may_lead_elsewhere {
+            let (outcome, login) = tokio::join!(ask_open(host, kept.as_mut(), pools), self.await_login(host, pool));
+            (outcome, Some(login))
         } else {
             match ask_open(host, kept.as_mut(), pools).await {
-                answer @ (Answer::Silence | Answer::Broken) => (answer, Some(self.log_in(host, pool, is_listed).await)),
-                answer => (answer, None),
+                Outcome::Failure => (Outcome::Failure, Some(self.await_login(host, pool).await)),
+                outcome => (outcome, None),
             }
         };
-        match (answer, login) {
-            (_, Some(Ok(()))) | (Answer::NoConnection, None) => {}
-            (Answer::Status(endpoint, status), _) => {
-                self.kept = kept.filter(|_| is_listed);
-                host.note_answer(endpoint, status, pooler);
+        let pooler = &pool.database.pooler;
+        match (outcome, login) {
+            (_, Some(Ok(new))) => self.kept = Some(new),
+            (Outcome::Answer(answer), _) => {
+                let is_known = host.sighting().status().is_some_and(|known| known.identity == answer.status.identity);
+                self.kept = kept.filter(|_| is_known);
+                host.note_answer(answer, pooler);
             }
             // The backends that are busy may be well.
-            (Answer::NoConnection, Some(Err(ConnectError::Timeout))) if !is_listed => {}
+            (Outcome::NoConnection, Some(Err(ConnectError::Timeout))) if !keeps_connection => {}
             (_, Some(Err(error))) => host.note_failure(error, pooler),
-            (Answer::Silence | Answer::Broken, None) => {}
+            (_, None) => {}
         }
+        self.kept.take_if(|_| !keeps_connection);
     }
 
     /// Whether a new connection could meet something else than an open one does.
@@ -175,47 +209,33 @@ impl Watch {
         let (pooler, sighting, config) = (&pool.database.pooler, host.sighting(), pool.config());
         let lookup =
             timeout(DNS_PATIENCE, pooler.resolver.refresh(&host.name.host, host.name.port, config.setup.settings()));
-        let addresses = lookup.await.ok().flatten();
-        let has_moved =
-            addresses.zip(sighting.endpoint()).is_some_and(|(addresses, known)| !addresses.contains(&known.address));
-        let is_forwarded =
-            config.target.hosts.len() == 1 && sighting.status().is_some_and(|status| status.is_forwarded);
-        // `ALTER DATABASE` binds only new sessions, and no backend is opened on a host that does not suit.
-        let may_suit_now =
-            sighting.status().is_some_and(|status| !status.is_standby) && pool.database.route.awaits_new_default();
+        let addresses = lookup.await.ok().flatten().unwrap_or_default();
+        let (Some(known), Some(status)) = (sighting.endpoint(), sighting.status()) else { return false };
+        let has_moved = !addresses.is_empty() && !addresses.contains(&known.address);
+        let is_forwarded = config.target.hosts.len() == 1 && status.is_forwarded;
+        // No backend is opened on a host that does not suit, and `ALTER DATABASE` binds only new sessions.
+        let may_suit_now = pool.database.route.serves_nothing() && (addresses.len() > 1 || !status.is_standby);
         let is_due = self.checked >= self.logged_in.timeout(config.setup.settings().host_login_period);
         has_moved || (is_forwarded || may_suit_now) && is_due || host.has_news.swap(false, Ordering::Relaxed)
     }
 
-    /// What the new connection says is noted at once.
-    async fn log_in(&mut self, host: &Arc<Host>, pool: &Arc<Pool>, keeps: bool) -> Result<(), ConnectError> {
-        let (config, pooler, mut kept) = (pool.config(), &pool.database.pooler, Kept::new(pool));
+    async fn await_login(&mut self, host: &Arc<Host>, pool: &Arc<Pool>) -> Result<Kept, ConnectError> {
         self.logged_in = self.checked;
-        self.failures += 1;
-        let is_patient = self.failures.is_multiple_of(PATIENT_LOGINS) || host.sighting().status().is_none() && !keeps;
-        let login = async {
-            let mut failure = ConnectError::Unreachable("the host has no address".into());
-            for endpoint in super::endpoints(host, &config, pooler).await? {
-                match config
-                    .dialer
-                    .connect(&config.target, &endpoint, &pool.secrets(&config), &Profile::default())
-                    .await
-                {
-                    Ok(mut backend) => {
-                        let status = host.ask(&mut backend, true).await;
-                        return Ok((status.map_err(|error| ConnectError::Unreachable(error.to_string()))?, backend));
-                    }
-                    Err(error) => failure = error,
+        let mut login = JoinSet::new();
+        login.spawn(log_in(host.clone(), pool.clone()));
+        let result = tokio::select! {
+            Some(Ok(result)) = login.join_next() => result,
+            Some(Ok(result @ (Ok(_) | Err(ConnectError::Refused(_))))) = self.slow_login.join_next() => result,
+            () = tokio::time::sleep(PATIENCE) => {
+                if self.slow_login.is_empty() {
+                    self.slow_login = login;
                 }
+                Err(ConnectError::Timeout)
             }
-            Err(failure)
         };
-        let limit = if is_patient { config.setup.settings().server_connect_timeout } else { PATIENCE };
-        let (status, backend) = config.dialer.threads.within(limit, login).await.ok_or(ConnectError::Timeout)??;
-        self.failures -= 1;
-        host.note_answer(backend.key.endpoint.clone(), status, pooler);
-        kept.backend = Some(backend);
-        self.kept = keeps.then_some(kept);
-        Ok(())
+        let is_refused = result.as_ref().is_err_and(|error| !error.is_passing() || error.is_server_full());
+        self.turn += usize::from(is_refused);
+        self.refusals_in_a_row = if is_refused { self.refusals_in_a_row + 1 } else { 0 };
+        result
     }
 }

@@ -10,6 +10,8 @@ use crate::config::{Aim, SessionAttrs};
 
 /// The locks leave a silent host for an equal only after this. By then its holders have been told, wherever they are.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+/// Statements wait this long for a first answer from a host that could be the primary.
+const FIRST_ANSWER: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone)]
 pub struct Rules {
@@ -57,17 +59,16 @@ impl Rules {
         } else if hosts.iter().any(|host| matches!(host.condition(), Condition::Unknown)) {
             return Choice::default();
         }
-        let is_superseded = |index: &usize| {
-            let is_earlier =
-                |status| hosts.iter().filter_map(Sighting::status).any(|other| other.is_later_than(status));
-            hosts[*index].status().is_some_and(|status| !status.is_standby && is_earlier(status))
-        };
+        let is_superseded = |index: &usize| hosts.iter().any(|other| other.supersedes(&hosts[*index]));
         let superseded: Vec<usize> = (0..hosts.len()).filter(is_superseded).collect();
-        // A host that has never let anyone in could be the primary.
-        let has_primary = hosts.iter().any(|host| {
-            host.was_primary() || host.status().is_none() && matches!(host.condition(), Condition::Refusing(_))
-        });
-        let home = self.home(hosts, &superseded, has_primary || self.misses_primary(hosts), now);
+        let is_unseen_and_full = |host: &Sighting| {
+            host.status().is_none() && matches!(host.condition(), Condition::Refusing(error) if error.is_server_full())
+        };
+        let has_primary = hosts
+            .iter()
+            .any(|host| host.was_primary() || is_unseen_and_full(host) || host.is_unseen_and_silent(FIRST_ANSWER, now));
+        let home = self.home(hosts, &superseded, has_primary || self.misses_primary(hosts, now), now);
+        let awaits_home = home.is_some_and(|home| has_primary && hosts[home].live().is_none());
         let matching = |fits: &dyn Fn(usize, &Status) -> bool| -> Vec<usize> {
             let is_usable =
                 |index: usize| !superseded.contains(&index) && !is_rejected(index) && !self.lags(&hosts[index]);
@@ -80,6 +81,7 @@ impl Rules {
         let or_all = |hosts: Vec<usize>| if hosts.is_empty() { all() } else { hosts };
         let mut serving = match self.aim {
             Aim::PrimaryIfKnown if has_primary => primary(),
+            Aim::PrimaryIfUp if awaits_home => vec![],
             Aim::PrimaryIfUp => or_all(primary()),
             Aim::PrimaryIfKnown | Aim::Only(SessionAttrs::Any) => all(),
             Aim::Only(SessionAttrs::Primary) => primary(),
@@ -95,9 +97,13 @@ impl Rules {
     }
 
     /// Whether the list is likely to have a primary that this instance has yet to see, and others may have seen.
-    fn misses_primary(&self, hosts: &[Sighting]) -> bool {
+    fn misses_primary(&self, hosts: &[Sighting], now: Moment) -> bool {
+        let may_run = |host: &Sighting| {
+            matches!(host.condition(), Condition::Refusing(_)) || host.is_unseen_and_silent(LONGEST_SILENCE, now)
+        };
         let is_cut_off = |standby: &Status| standby.history.is_some_and(|history| history.received.is_none());
         matches!(self.aim, Aim::Only(SessionAttrs::Primary | SessionAttrs::ReadWrite))
+            || hosts.iter().any(|host| host.status().is_none() && may_run(host))
             || hosts.iter().any(|host| host.status().is_none())
                 && hosts.iter().filter_map(Sighting::live).all(is_cut_off)
     }

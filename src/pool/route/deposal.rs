@@ -32,6 +32,14 @@ impl Fence {
         Fence(database.clone())
     }
 
+    /// For a process that had no home before.
+    pub fn lift_once_others_know(self) {
+        self.0.pooler.threads.clone().spawn(async move {
+            tokio::time::sleep(NOTICE_TIME).await;
+            drop(self);
+        });
+    }
+
     /// `deposed` are the backends that were the home of the locks. With `waits_for_others`, the fence also stands
     /// for as long as another instance may have holders there.
     pub fn lift_after(self, deposed: Vec<Arc<BackendInfo>>, cause: &str, is_total: bool, waits_for_others: bool) {

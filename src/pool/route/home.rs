@@ -19,8 +19,8 @@ pub enum Change {
     Reload,
     /// Another primary has taken over.
     Failover,
-    /// The old one may go on serving.
-    FromStandby,
+    /// The old one, a standby or an unrelated primary, may go on serving.
+    ToPeer,
 }
 
 impl Home {
@@ -33,15 +33,18 @@ impl Home {
         let (old, next) = (&self.status, &new.status);
         let is_same_cluster = old.history.zip(next.history).is_none_or(|(old, new)| old.system == new.system);
         let is_same_line = is_same_cluster && old.timeline() == next.timeline() && old.is_standby == next.is_standby;
-        Some(match () {
-            () if old.identity == next.identity && self.dbname == new.dbname => return None,
-            () if !is_listed || self.dbname != new.dbname => Change::Reload,
-            () if self.host == new.host && is_same_line && old.history.is_some() && !next.is_forwarded => {
-                Change::Restart
-            }
-            () if old.is_standby => Change::FromStandby,
-            () => Change::Failover,
-        })
+        let is_same_host = self.host == new.host;
+        if old.identity == next.identity && self.dbname == new.dbname {
+            None
+        } else if !is_listed || self.dbname != new.dbname {
+            Some(Change::Reload)
+        } else if is_same_host && is_same_line && old.history.is_some() && !next.is_forwarded {
+            Some(Change::Restart)
+        } else if old.is_standby || !is_same_cluster && !is_same_host {
+            Some(Change::ToPeer)
+        } else {
+            Some(Change::Failover)
+        }
     }
 
     pub fn describe(&self, change: Change, new: &Home) -> String {
@@ -55,7 +58,7 @@ impl Home {
                 format!("a reload has moved it from {} on {} to {} on {}", self.dbname, self.host, new.dbname, new.host)
             }
             Change::Reload => format!("a reload has moved it from {} to {}", name(self), name(new)),
-            Change::Failover | Change::FromStandby => {
+            Change::Failover | Change::ToPeer => {
                 format!("another server, at {}, has taken over from {}", name(new), name(self))
             }
         }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 
 use super::check::Watch;
-use super::sighting::{Condition, Sighting};
+use super::sighting::{Answer, Condition, Sighting};
 use crate::backend::{Backend, ConnectError, Endpoint, QueryError, Status};
 use crate::clock::Moment;
 use crate::config::HostName;
@@ -38,24 +38,25 @@ impl Host {
     }
 
     /// A new connection is always asked for all, since what it may not see, another role's may.
-    pub(super) async fn ask(&self, backend: &mut Backend, is_new: bool) -> Result<Status, QueryError> {
-        let status = Status::read(backend, is_new || !self.hides_history.load(Ordering::Relaxed)).await?;
-        if is_new {
+    pub(super) async fn ask(&self, backend: &mut Backend, is_login: bool) -> Result<Answer, QueryError> {
+        let status = Status::read(backend, is_login || !self.hides_history.load(Ordering::Relaxed)).await?;
+        if is_login {
             self.hides_history.store(status.history.is_none(), Ordering::Relaxed);
         }
-        Ok(status)
+        Ok(Answer { endpoint: backend.key.endpoint.clone(), status, is_login })
     }
 
     /// Takes what a new backend says, and moves the routes that this calls for.
     pub async fn meet(self: &Arc<Self>, backend: &mut Backend, pooler: &Pooler) -> Result<(), QueryError> {
-        let status = self.ask(backend, true).await?;
-        let is_news = self.sighting.lock().status().is_some_and(|known| known.is_read_only != status.is_read_only);
-        self.has_news.fetch_or(is_news, Ordering::Relaxed);
-        self.note_answer(backend.key.endpoint.clone(), status, pooler);
+        let answer = self.ask(backend, true).await?;
+        let differs = |known: &Status| known.is_read_only != answer.status.is_read_only;
+        self.has_news.fetch_or(self.sighting.lock().status().is_some_and(differs), Ordering::Relaxed);
+        self.note_answer(answer, pooler);
         Ok(())
     }
 
-    pub(super) fn note_answer(self: &Arc<Self>, endpoint: Endpoint, mut status: Status, pooler: &Pooler) {
+    pub(super) fn note_answer(self: &Arc<Self>, mut answer: Answer, pooler: &Pooler) {
+        let status = &mut answer.status;
         let former = self.sighting();
         if let Some(known) =
             former.status().filter(|known| known.identity == status.identity && known.is_standby == status.is_standby)
@@ -71,9 +72,13 @@ impl Host {
             let histories = primaries.filter_map(|primary| primary.history).filter(|other| other.system == own.system);
             histories.max_by_key(|history| history.timeline).map(|history| history.position)
         });
-        self.update(pooler, |sighting| {
-            sighting.note_answer(endpoint, status, is_former_in_use, primary_position, Moment::now())
-        });
+        self.update(pooler, |sighting| sighting.note_answer(answer, is_former_in_use, primary_position, Moment::now()));
+    }
+
+    pub(super) fn note_unwatched(self: &Arc<Self>, pooler: &Pooler) {
+        if !matches!(self.sighting.lock().condition(), Condition::Unknown) {
+            self.update(pooler, Sighting::note_unwatched);
+        }
     }
 
     pub fn note_failure(self: &Arc<Self>, error: ConnectError, pooler: &Pooler) {

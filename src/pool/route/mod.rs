@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::task::JoinSet;
 
 pub(super) use self::check::tend;
 use self::choice::Choice;
@@ -24,13 +25,15 @@ use self::home::{Change, Home};
 pub(super) use self::host::Host;
 pub use self::placement::Placement;
 pub use self::sighting::{Condition, Sighting};
-use super::{BackendInfo, Database, EventKind, LockEvent, Pool, PoolConfig, Pooler};
-use crate::backend::{ConnectError, Endpoint};
+use super::{Admission, BackendInfo, Database, EventKind, LockEvent, Pool, PoolConfig, Pooler};
+use crate::backend::{ConnectError, Endpoint, Status};
 use crate::clock::Moment;
 use crate::config::HostName;
 
 /// A host in a rotation is tried again this long after `connect_query` failed there.
 const REJECTION: Duration = Duration::from_secs(10);
+/// Between attempts on a host whose first login takes long.
+const SLOW_HOST_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Route {
@@ -57,8 +60,8 @@ struct State {
     choice: Choice,
     /// It stays until there is another, so that a holder outlasts a doubt about its server.
     home: Option<Home>,
-    /// Each with the server that it led to, and until when.
-    rejections: Vec<(usize, Vec<u8>, Moment)>,
+    /// Each with the server that it led to, and until when. A promotion ends one too.
+    rejections: Vec<(usize, Status, Moment)>,
     /// How many different servers take writes.
     primaries: usize,
 }
@@ -113,7 +116,8 @@ pub(super) async fn endpoints(
     let mut endpoints: Vec<_> =
         addresses.into_iter().map(|address| Endpoint { host: name.clone(), port: *port, address }).collect();
     let sighting = host.sighting();
-    endpoints.sort_by_key(|endpoint| Some(endpoint) != sighting.endpoint());
+    let known = endpoints.iter().position(|endpoint| Some(endpoint) == sighting.endpoint());
+    endpoints.rotate_left(known.unwrap_or(0));
     Ok(endpoints)
 }
 
@@ -199,12 +203,6 @@ impl Route {
         self.state.lock().rules.as_ref().is_some_and(Rules::must_ask)
     }
 
-    /// Whether no host suits, and a new default for a primary's sessions could change that.
-    fn awaits_new_default(&self) -> bool {
-        let state = self.state.lock();
-        state.choice.serving.is_empty() && state.rules.as_ref().is_some_and(Rules::heeds_read_only)
-    }
-
     /// A choice among hosts depends on every answer, since those give the lag and the time.
     fn depends_on(&self, host: &Arc<Host>, is_news: bool) -> bool {
         let state = self.state.lock();
@@ -212,17 +210,24 @@ impl Route {
             && (is_news || state.rules.as_ref().is_some_and(Rules::must_ask))
     }
 
-    /// A host by itself is left alone while it is well and nobody depends on it.
-    fn watched_hosts(&self, database: &Database) -> Vec<Arc<Host>> {
-        let has_clients = database.clients.load(Ordering::Relaxed) > 0;
+    fn hosts(&self) -> Vec<Arc<Host>> {
+        self.state.lock().hosts.clone()
+    }
+
+    fn serves_nothing(&self) -> bool {
+        self.state.lock().choice.serving.is_empty()
+    }
+
+    /// An open backend may be used or hold a lock at any time. With none, a pause leaves the servers alone, and a host
+    /// by itself is asked by the next login.
+    fn is_watched(&self, database: &Database) -> bool {
+        let has_backends = !database.all_backends().is_empty();
         let state = self.state.lock();
-        let is_watched = match (&state.rules, state.sightings.first().map(Sighting::condition)) {
-            (Some(rules), _) if rules.must_ask() => rules.is_eager || database.has_had_login(),
-            (_, Some(Condition::Refusing(_))) => false,
-            (_, Some(Condition::Down(_) | Condition::Silent(_))) => state.home.is_some(),
-            _ => has_clients && state.home.is_some(),
+        let is_wanted = match &state.rules {
+            Some(rules) if rules.must_ask() => rules.is_eager || database.has_had_login(),
+            _ => state.sightings.iter().any(|host| matches!(host.condition(), Condition::Down(_))),
         };
-        if is_watched { state.hosts.clone() } else { vec![] }
+        has_backends || is_wanted && database.admission() < Admission::Paused
     }
 
     /// The hosts to try for a new backend, in order.
@@ -232,7 +237,15 @@ impl Route {
             let mut unseen = self.state.lock().hosts.clone();
             unseen.retain(|host| matches!(host.sighting().condition(), Condition::Unknown | Condition::Refusing(_)));
             let checks = unseen.into_iter().map(|host| check::first_check(host, pool.clone()));
-            checks.collect::<tokio::task::JoinSet<()>>().join_all().await;
+            checks.collect::<JoinSet<()>>().join_all().await;
+            chosen = self.chosen(needs_home);
+        }
+        let patience = pool.config().setup.settings().server_connect_timeout;
+        let may_be_slow = |host: &Sighting| host.is_unseen_and_silent(patience, Moment::now());
+        while chosen.is_empty() && self.state.lock().sightings.iter().any(may_be_slow) {
+            tokio::time::sleep(SLOW_HOST_PAUSE).await;
+            let checks = self.hosts().into_iter().filter(|host| may_be_slow(&host.sighting()));
+            checks.map(|host| check::first_check(host, pool.clone())).collect::<JoinSet<()>>().join_all().await;
             chosen = self.chosen(needs_home);
         }
         let first =
@@ -268,7 +281,8 @@ impl Route {
         // With one host in use at a time, a second try would move every backend there and back.
         let takes_turns = state.rules.as_ref().is_some_and(|rules| rules.takes_turns);
         let until = if takes_turns { Moment::now() + REJECTION } else { Moment::NEVER };
-        state.rejections.push((index, info.server.identity.clone(), until));
+        let status = state.sightings[index].status().cloned().unwrap_or_default();
+        state.rejections.push((index, status, until));
         let has_other = !state.choose(Moment::now()).serving.is_empty();
         if !has_other {
             state.rejections.clear();
@@ -318,10 +332,11 @@ impl Route {
 impl State {
     fn choose(&self, now: Moment) -> Choice {
         let is_rejected = |index: usize| {
-            let identity = self.sightings[index].status().map(|status| &status.identity);
-            self.rejections
-                .iter()
-                .any(|(host, server, until)| *host == index && Some(server) == identity && now < *until)
+            let is_same = |then: &Status| {
+                let status = self.sightings[index].status();
+                status.is_some_and(|status| status.identity == then.identity && status.is_standby == then.is_standby)
+            };
+            self.rejections.iter().any(|(host, then, until)| *host == index && is_same(then) && now < *until)
         };
         self.rules.as_ref().map(|rules| rules.choose(&self.sightings, is_rejected, now)).unwrap_or_default()
     }
@@ -363,7 +378,7 @@ impl State {
                 host.live().is_none_or(|other| !other.is_standby && other.identity != new.status.identity)
             };
             if new.status.timeline() > Some(1) && self.sightings.iter().any(may_be_deposed) {
-                Fence::new(database).lift_after(vec![], "", false, true);
+                Fence::new(database).lift_once_others_know();
             }
             return true;
         };
@@ -380,7 +395,14 @@ impl State {
                 info.retire("its server has been replaced");
             }
         }
-        fence.lift_after(deposed, &cause, is_total, matches!(change, Change::Failover | Change::FromStandby));
+        // Another entry may lead to the old server, and learn of a reload later.
+        let is_shared = || database.pooler.backends_beside(database).iter().any(|info| old.has(info));
+        let waits_for_others = match change {
+            Change::Restart => false,
+            Change::Reload => is_shared(),
+            Change::Failover | Change::ToPeer => true,
+        };
+        fence.lift_after(deposed, &cause, is_total, waits_for_others);
         let detail = format!("{cause}; the locks that were held before are gone");
         database.pooler.events.record(LockEvent::new(EventKind::ServerChange, &database.name, detail));
         true

@@ -1,6 +1,6 @@
 //! However the statements are spread, the locks are on one server.
 
-use rig::frontend::{call, parse, query, sync, unnamed};
+use rig::frontend::{call, function_call, parse, query, sync, unnamed};
 use rig::{Client, Rig, eventually, eventually_eq};
 
 use super::dialect::{Dialect, with_entries};
@@ -22,6 +22,18 @@ fn client_bound_for_the_standby(rig: &Rig, pair: &Pair) -> Client {
     let mut client = transaction_on(rig, &pair.standby);
     client.run("rollback");
     client
+}
+
+#[test]
+fn call_that_cannot_be_read_begins_at_the_home() {
+    needs_proxy!();
+    let pair = &Pair::shared();
+    let rig = Dialect::Toml.start(&pair.primary, &pair.ports(), &[("target_session_attrs", "standby")]);
+    let _holder = holder(&rig);
+    assert_eq!(rig.client().execute(format!("/*{}*/ {TRY_LOCK}", "x".repeat(2 << 20)), &[]).value(), "f");
+    let oid = pair.primary.value("select 'pg_try_advisory_lock(int8)'::regprocedure::oid").parse().unwrap();
+    let reply = rig.client().send(&[function_call(oid, &["7"])]).reply();
+    assert!(reply.of_kind(b"V").next().unwrap().body.ends_with(b"f"));
 }
 
 #[test]

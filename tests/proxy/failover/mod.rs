@@ -12,6 +12,7 @@ mod outage;
 mod pair;
 mod reloading;
 mod reports;
+mod watching;
 
 use std::collections::BTreeSet;
 

@@ -1,5 +1,6 @@
 use std::path::Path;
 
+use super::super::sighting::Answer;
 use super::*;
 use crate::backend::{ConnectError, Endpoint, History};
 use crate::net::Address;
@@ -9,15 +10,14 @@ fn answer(host: &mut Sighting, identity: u8, is_standby: bool, timeline: u32) {
 }
 
 fn answer_with(host: &mut Sighting, identity: u8, is_standby: bool, timeline: u32, received: Option<u64>) {
-    let history = Some(History { timeline, received, ..History::default() });
-    let status =
-        Status { identity: vec![identity], is_standby, is_read_only: is_standby, is_forwarded: false, history };
+    let history = (timeline > 0).then_some(History { timeline, received, ..History::default() });
+    let status = Status { identity: vec![identity], is_standby, is_read_only: is_standby, is_forwarded: true, history };
     let endpoint = Endpoint { host: "/".into(), port: 1, address: Address::unix(Path::new("/"), 1) };
-    host.note_answer(endpoint, status, true, None, Moment::default());
+    host.note_answer(Answer { endpoint, status, is_login: true }, true, None, Moment::default());
 }
 
 /// Each host's history, as words: `P` or `S` with a timeline, `orphan` for a standby that does not
-/// stream, `down`, `silent` or `full`.
+/// stream, `down`, `silent`, `full` or `refusing`. Timeline 0 is a hidden one.
 fn hosts(histories: &[&str]) -> Vec<Sighting> {
     let host = |(identity, history): (u8, &&str)| {
         let mut host = Sighting::default();
@@ -26,6 +26,7 @@ fn hosts(histories: &[&str]) -> Vec<Sighting> {
                 "down" => ConnectError::Unreachable("refused".into()),
                 "silent" => ConnectError::Timeout,
                 "full" => crate::wire::Report::fatal(crate::wire::sqlstate::TOO_MANY_CONNECTIONS, "full").into(),
+                "refusing" => crate::wire::Report::fatal("28000", "no entry").into(),
                 "orphan" => {
                     answer_with(&mut host, identity, true, 1, None);
                     continue;
@@ -71,6 +72,9 @@ fn list_keeps_to_the_latest_primary_once_it_has_shown_one() {
         (&["down", "S1", "S1"], Some(1), &[1, 2]),
         (&["down", "orphan"], None, &[1]),
         (&["S1 down", "orphan"], Some(1), &[1]),
+        (&["silent", "S1"], None, &[]),
+        (&["refusing", "S1"], None, &[1]),
+        (&["P0 down P0", "S0 P0"], Some(1), &[1]),
     ] {
         assert_eq!(choose(Aim::PrimaryIfKnown, histories, Duration::ZERO), (home, serving.to_vec()), "{histories:?}");
     }
@@ -81,6 +85,18 @@ fn list_that_asks_for_a_primary_has_no_locks_on_a_standby() {
     for attrs in [SessionAttrs::Primary, SessionAttrs::ReadWrite] {
         assert_eq!(choose(Aim::Only(attrs), &["silent", "S1"], Duration::ZERO), (None, vec![]));
     }
+}
+
+#[test]
+fn host_that_has_never_answered_keeps_statements_waiting_briefly_and_locks_for_long() {
+    assert_eq!(choose(Aim::PrimaryIfKnown, &["silent", "S1"], FIRST_ANSWER), (None, vec![1]));
+    assert_eq!(choose(Aim::PrimaryIfKnown, &["silent", "S1"], LONGEST_SILENCE), (Some(1), vec![1]));
+}
+
+#[test]
+fn first_of_an_ini_list_is_waited_for_while_it_is_only_slow() {
+    assert_eq!(choose(Aim::PrimaryIfUp, &["P1 silent", "S1"], Duration::ZERO), (Some(0), vec![]));
+    assert_eq!(choose(Aim::PrimaryIfUp, &["P1 down", "S1"], Duration::ZERO), (None, vec![1]));
 }
 
 #[test]
@@ -101,9 +117,10 @@ fn name_follows_its_server_unless_it_spreads_connections_or_goes_back_in_time() 
         (host.status().unwrap().identity[0], host.is_balancer())
     };
     assert_eq!(follows(&[(1, false, 1), (2, false, 2)]), (2, false));
-    assert_eq!(follows(&[(1, false, 1), (2, false, 1), (1, false, 1)]), (1, false));
+    assert_eq!(follows(&[(1, false, 1), (2, false, 1), (1, false, 1)]), (2, true));
     assert_eq!(follows(&[(1, false, 2), (2, false, 1)]), (1, false));
     assert_eq!(follows(&[(1, true, 1), (2, true, 1)]), (1, true));
     assert_eq!(follows(&[(1, true, 1), (2, true, 1), (3, false, 2)]), (3, false));
-    assert_eq!(follows(&[(1, false, 1), (2, false, 1)].repeat(6)), (1, true));
+    assert_eq!(follows(&[(1, true, 1), (2, false, 1)].repeat(40)), (2, true));
+    assert_eq!(follows(&[vec![(1, true, 1)], vec![(2, true, 1); 20]].concat()), (2, false));
 }
