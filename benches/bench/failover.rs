@@ -15,8 +15,9 @@ pub const NAME: &str = "failover";
 const WRITE_MICROS: f64 = 1e6;
 /// Time enough for lockkeeper to find that a primary is silent, as whatever promotes a standby must too.
 const OUTAGE: Duration = Duration::from_secs(3);
-/// The promotions are spread over this, so that they meet lockkeeper's checks in every phase.
-const SPREAD: Duration = Duration::from_secs(1);
+/// The promotions are spread over this, so that they meet lockkeeper's checks in every phase. A round
+/// second would keep step with those.
+const SPREAD: Duration = Duration::from_millis(1100);
 const GLANCE: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy)]
@@ -75,8 +76,9 @@ fn measure(options: &Options, loss: Loss, delay: Duration) -> Duration {
     writer.start("insert into audit default values");
     thread::sleep(delay);
 
-    operator.run("select pg_promote(wait => false)");
+    // The last moment at which it is known to have been a standby.
     let mut promoted = Instant::now();
+    operator.run("select pg_promote(wait => false)");
     loop {
         let asked = Instant::now();
         if operator.value("select pg_is_in_recovery()") == "f" {

@@ -9,16 +9,19 @@ use super::pair::{Pair, catch_up};
 use super::{TRY_LOCK, already_ended, assert_served_by, holder, port};
 use crate::console::event;
 
-#[test]
-fn everyone_follows_the_endpoint_to_a_promoted_standby() {
+fn everyone_follows_the_endpoint(old_goes_silent: bool) {
     needs_proxy!();
     let Pair { primary, standby } = &Pair::start();
-    let endpoint = Forwarder::to(port(primary));
+    let link = Forwarder::to(port(primary));
+    let endpoint = Forwarder::to(link.port());
     let rigs = [Dialect::Url, Dialect::Ini].map(|dialect| dialect.start(primary, &[endpoint.port()], &[]));
     Election::around(&rigs, |election| {
         let mut cast = Cast::gather(&rigs[0], primary);
         catch_up(standby.cluster(), primary.cluster());
         election.seat_leader_on(1);
+        if old_goes_silent {
+            link.go_silent();
+        }
         standby.cluster().promote();
         endpoint.lead_to(port(standby));
         event(&rigs[0], "server_change");
@@ -27,8 +30,14 @@ fn everyone_follows_the_endpoint_to_a_promoted_standby() {
         election.wait_for_progress();
         assert!(!election.has_seated_leader(), "the old leader has not been told");
     });
+    link.mend();
     eventually_eq("the old primary's locks", [], || primary.locks());
 }
+
+cases!(everyone_follows_the_endpoint {
+    from_a_primary_that_still_answers: false;
+    from_a_silent_primary: true;
+});
 
 #[test]
 fn holder_is_told_with_no_traffic_and_the_endpoint_cannot_lead_back() {
