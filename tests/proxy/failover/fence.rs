@@ -5,8 +5,9 @@ use rig::{Forwarder, eventually};
 
 use super::dialect::Dialect;
 use super::pair::Pair;
-use super::{holder, port};
+use super::{already_ended, holder, port};
 use crate::console::event;
+use crate::overload::{wait_for_waiting, waiting};
 
 #[test]
 fn every_kind_of_lock_call_waits_for_the_slower_instance() {
@@ -25,26 +26,29 @@ fn every_kind_of_lock_call_waits_for_the_slower_instance() {
         query("do $$ begin execute reverse(')7(derahs_kcol_yrosivda_gp tceles'); end $$"),
         query(format!("{lock} /* {} */", "x".repeat(2 << 20))),
     ];
-    let mut rivals: Vec<_> = (0..=requests.len()).map(|_| quick.client()).collect();
-    let holder = holder(&slow);
+    let (mut rivals, mut worker) = (requests.each_ref().map(|_| quick.client()), quick.client());
+    let (holder, mut console) = (holder(&slow), quick.console());
 
     link.go_silent();
     standby.cluster().promote();
     event(&quick, "server_change");
     std::thread::scope(|scope| {
-        let (late, early) = rivals.split_last_mut().unwrap();
-        for (rival, request) in early.iter_mut().zip(requests) {
+        for (rival, request) in rivals.iter_mut().zip(&requests) {
             // A long one is not read while it waits.
-            scope.spawn(move || rival.send(&[request]).reply().ok());
+            scope.spawn(|| rival.send(std::slice::from_ref(request)).reply().ok());
         }
-        // Other statements do not wait, and their answers leave time for a lock call to slip through.
-        late.run("begin; select 1");
-        late.start(lock);
+        // Other statements do not wait.
+        worker.run("begin; select 1");
+        worker.start(lock);
+        wait_for_waiting(&mut console, requests.len());
         quick.client().run("select 1");
+        assert_eq!(waiting(&mut console), requests.len());
+        assert_eq!(standby.locks(), []);
+
         link.mend();
         eventually("a lock is granted", || !standby.locks().is_empty());
-        super::already_ended(holder, "the holder");
-        late.reply().ok();
+        already_ended(holder, "the holder");
+        worker.reply().ok();
     });
-    assert_eq!(standby.held(), vec!["7"; rivals.len()]);
+    assert_eq!(standby.held(), ["7"; 7]);
 }

@@ -48,7 +48,7 @@ fn assert_backends_at_most(db: &Database, limit: usize, body: impl FnOnce()) {
     meanwhile(vec![db.direct()], count, body);
 }
 
-fn waiting(console: &mut Console) -> usize {
+pub fn waiting(console: &mut Console) -> usize {
     console.show("POOLS").iter().map(|pool| pool["cl_waiting"].parse::<usize>().unwrap()).sum()
 }
 
