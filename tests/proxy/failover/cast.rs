@@ -1,9 +1,9 @@
 //! One client of each kind, at rest on a primary that is about to be lost.
 
-use rig::frontend::{call, parse};
+use rig::frontend::{call, parse, sync};
 use rig::{Client, Database, Rig, eventually, eventually_eq};
 
-use super::{LOCK, TRY_LOCK, already_ended, holder, port};
+use super::{LOCK, TRY_LOCK, already_ended, holder, listener, port, wait_until_unlinked};
 
 pub struct Cast {
     /// These have something on the server.
@@ -24,10 +24,9 @@ impl Cast {
         sleeper.run("select pg_advisory_lock(8)");
         sleeper.run("select pg_advisory_unlock(8)");
 
-        let mut doomed = vec![("the holder", holder(rig))];
+        let mut doomed = vec![("the holder", holder(rig)), ("the listener", listener(rig))];
         for (who, sql) in [
             ("the holder of a transaction lock", "begin; select pg_advisory_xact_lock(9)"),
-            ("the listener", "listen news"),
             ("the client in a transaction", "begin; insert into audit values ('uncommitted')"),
             ("the owner of a temporary table", "create temp table scratch ()"),
         ] {
@@ -41,13 +40,13 @@ impl Cast {
         eventually("a call waits", || primary.locks().iter().any(|lock| lock.key == "7" && !lock.granted));
         eventually_eq("the unanswered write", "1", || primary.value("select count(*) from audit"));
         doomed.extend([("the waiter", waiter), ("the client whose write has no answer", runner)]);
-        wait_until_unlinked(rig, &mut sleeper);
+        wait_until_unlinked(rig, &sleeper);
         Cast { doomed, writer, rival, sleeper }
     }
 
     /// Sends a write and a call for the holder's lock. The old server must be out of use.
     pub fn ask(&mut self) {
-        self.writer.send(&[call("write", &[]), rig::frontend::sync()]);
+        self.writer.send(&[call("write", &[]), sync()]);
         self.rival.start(TRY_LOCK);
     }
 
@@ -64,19 +63,10 @@ impl Cast {
         assert_eq!(new.run("select who from audit order by 1"), [["runner"], ["writer"]]);
         assert_eq!(self.sleeper.value("show work_mem"), "7MB");
 
-        let mut listener = rig.client();
-        listener.run("listen news");
+        let mut listener = listener(rig);
         new.run("notify news, 'moved'");
         listener.read_until(b"A");
         assert_eq!(listener.notifications, [("news".into(), "moved".into())]);
         codes
     }
-}
-
-/// A client may keep a backend for a moment, while it is in doubt whether it has let go of everything.
-fn wait_until_unlinked(rig: &Rig, client: &mut Client) {
-    let (port, mut console) = (client.socket().local_addr().unwrap().port().to_string(), rig.console());
-    eventually("the client has no backend", || {
-        crate::console::find(&console.show("CLIENTS"), "port", &port)["link"].is_empty()
-    });
 }

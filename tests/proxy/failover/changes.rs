@@ -6,7 +6,7 @@ use super::cast::Cast;
 use super::dialect::Dialect;
 use super::election::Election;
 use super::pair::{Pair, catch_up};
-use super::{assert_served_by, port, wait_for_state};
+use super::{LOCK, assert_served_by, port, wait_for_state};
 use crate::console::event;
 
 /// They differ in all that should not matter.
@@ -147,7 +147,7 @@ fn switchover_during_a_pause_is_seen_by_nobody() {
     rig.console().0.run("PAUSE");
     eventually_eq("the servers are left alone", 0, || primary.backends().len() + standby.backends().len());
     writer.start("insert into audit default values");
-    locker.start(super::LOCK);
+    locker.start(LOCK);
     primary.cluster().stop();
     standby.cluster().promote();
     primary.cluster().resume_as_standby_of(standby.cluster());

@@ -5,7 +5,7 @@ use rig::{Client, Rig, eventually, eventually_eq};
 
 use super::dialect::{Dialect, with_entries};
 use super::pair::Pair;
-use super::{LOCK, TRY_LOCK, assert_served_by, holder, port, server_of, transaction_on};
+use super::{LOCK, TRY_LOCK, assert_served_by, holder, listener, port, server_of, transaction_on};
 
 const WRONG_SERVER: &str = "55000";
 const ROUTINES: &str = "
@@ -166,8 +166,8 @@ fn listeners_and_notifiers_meet_under_round_robin() {
     needs_proxy!();
     let pair = &Pair::shared();
     let rig = round_robin(pair);
-    let mut listener = client_bound_for_the_standby(&rig, pair);
-    listener.run("listen news");
+    client_bound_for_the_standby(&rig, pair);
+    let mut listener = listener(&rig);
     for sql in ["notify news, 'hello'", "select pg_notify('news', 'hello')"] {
         client_bound_for_the_standby(&rig, pair).run(sql);
         listener.read_until(b"A");

@@ -16,7 +16,7 @@ mod watching;
 
 use std::collections::BTreeSet;
 
-use rig::{Client, Database, Record, Report, Rig, eventually_eq};
+use rig::{Client, Database, Record, Report, Rig, eventually, eventually_eq};
 
 use crate::console::find;
 
@@ -37,6 +37,20 @@ fn holder(rig: &Rig) -> Client {
     let mut holder = rig.client();
     holder.run(LOCK);
     holder
+}
+
+/// Its subscription has moved to the shared connection.
+fn listener(rig: &Rig) -> Client {
+    let mut listener = rig.client();
+    listener.run("listen news");
+    wait_until_unlinked(rig, &listener);
+    listener
+}
+
+/// A client may keep a backend for a moment, while it is in doubt what it has left there.
+fn wait_until_unlinked(rig: &Rig, client: &Client) {
+    let (port, mut console) = (client.socket().local_addr().unwrap().port().to_string(), rig.console());
+    eventually("the client has no backend", || find(&console.show("CLIENTS"), "port", &port)["link"].is_empty());
 }
 
 /// Each of these servers gets statements, and no other does.

@@ -1,10 +1,11 @@
 //! While there is no server to use.
 
-use rig::{Forwarder, eventually};
+use rig::{Database, Forwarder, eventually};
 
 use super::dialect::{Dialect, reload};
 use super::pair::Pair;
-use super::{LOCK, TRY_LOCK, already_ended, assert_served_by, holder, port, server_of, wait_for_state};
+use super::{LOCK, TRY_LOCK, already_ended, assert_served_by, holder, port, server_of, transaction_on, wait_for_state};
+use crate::overload::wait_for_waiting;
 
 const CANNOT_CONNECT_NOW: &str = "57P03";
 const IMPATIENT: (&str, &str) = ("failover_timeout", "0.3");
@@ -83,9 +84,9 @@ fn superseded_primary_is_not_used_until_its_successor_leaves_the_list() {
 fn locks_leave_a_list_of_standbys_for_the_one_that_is_promoted() {
     needs_proxy!();
     let Pair { primary, standby } = &Pair::start();
-    let other = &rig::Database::existing(primary.cluster().standby(), primary.name());
+    let other = &Database::existing(primary.cluster().standby(), primary.name());
     let rig = Dialect::Toml.start(primary, &[port(standby), port(other)], &[]);
-    let (holder, mut reader) = (holder(&rig), super::transaction_on(&rig, standby));
+    let (holder, mut reader) = (holder(&rig), transaction_on(&rig, standby));
     assert_eq!(standby.held(), ["7"]);
     other.cluster().promote();
     let mut rival = rig.client();
@@ -124,7 +125,7 @@ fn wait_for_a_server_can_be_cancelled() {
     wait_for_state(&rig, link.port(), "silent");
     for sql in ["select 1", LOCK] {
         client.start(sql);
-        crate::overload::wait_for_waiting(&mut rig.console(), 1);
+        wait_for_waiting(&mut rig.console(), 1);
         client.cancel();
         client.reply().fails("57014");
     }

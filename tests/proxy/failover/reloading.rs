@@ -1,10 +1,10 @@
 //! A RELOAD that names other hosts.
 
-use rig::{Cluster, Database, eventually_eq};
+use rig::{Cluster, Database, Forwarder, eventually_eq};
 
 use super::dialect::{Dialect, reload};
 use super::pair::Pair;
-use super::{LOCK, TRY_LOCK, already_ended, assert_served_by, holder, port, server_of};
+use super::{LOCK, TRY_LOCK, already_ended, assert_served_by, holder, listener, port, server_of};
 
 fn moves_the_locks(new: impl FnOnce(&Database) -> Database) {
     needs_proxy!();
@@ -12,10 +12,9 @@ fn moves_the_locks(new: impl FnOnce(&Database) -> Database) {
     let new = &new(old);
     old.run("create table audit ()");
     let rig = Dialect::Toml.start(old, &[port(old)], &[]);
-    let (holder, mut writer) = (holder(&rig), rig.stranger());
-    let [mut brief_holder, mut listener, mut waiter, mut rival] = [(); 4].map(|()| rig.client());
+    let (holder, listener, mut writer) = (holder(&rig), listener(&rig), rig.stranger());
+    let [mut brief_holder, mut waiter, mut rival] = [(); 3].map(|()| rig.client());
     brief_holder.run("begin; select pg_advisory_xact_lock(9)");
-    listener.run("listen news");
     waiter.start(LOCK);
     rig.wait_for_waiters(1);
     let mut latecomer = rig.stranger();
@@ -46,9 +45,8 @@ fn other_hosts_around_the_same_primary_end_nobody() {
     needs_proxy!();
     let pair @ Pair { primary, standby } = &Pair::shared();
     let rig = Dialect::Toml.start(primary, &[port(primary)], &[]);
-    let (mut holder, mut listener) = (holder(&rig), rig.client());
-    listener.run("listen news");
-    let alias = rig::Forwarder::to(port(primary));
+    let (mut holder, mut listener) = (holder(&rig), listener(&rig));
+    let alias = Forwarder::to(port(primary));
     let reads = [("target_session_attrs", "standby")];
     for (ports, keys, server) in [
         (&pair.ports()[..], &[][..], primary),
