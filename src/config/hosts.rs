@@ -17,7 +17,7 @@ pub struct HostName {
 
 /// Which hosts get a database's statements.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Aim {
+pub enum HostTarget {
     Only(SessionAttrs),
     /// The primary, unless there has never been one.
     PrimaryIfKnown,
@@ -98,12 +98,12 @@ impl Config {
         lists.find(has_same).unwrap_or_else(|| own.clone())
     }
 
-    pub fn aim(&self, entry: &DatabaseEntry) -> Aim {
+    pub fn host_target(&self, entry: &DatabaseEntry) -> HostTarget {
         match (entry.target_session_attrs, self.dialect, entry.load_balance()) {
-            (Some(attrs), ..) => Aim::Only(attrs),
-            (None, Dialect::Native, _) => Aim::PrimaryIfKnown,
-            (None, Dialect::Ini, LoadBalance::RoundRobin) => Aim::Only(SessionAttrs::Any),
-            (None, Dialect::Ini, LoadBalance::Disable) => Aim::PrimaryIfUp,
+            (Some(attrs), ..) => HostTarget::Only(attrs),
+            (None, Dialect::Native, _) => HostTarget::PrimaryIfKnown,
+            (None, Dialect::Ini, LoadBalance::RoundRobin) => HostTarget::Only(SessionAttrs::Any),
+            (None, Dialect::Ini, LoadBalance::Disable) => HostTarget::PrimaryIfUp,
         }
     }
 }

@@ -35,7 +35,7 @@ pub use error::ConfigError;
 use error::Result;
 use exposure::ListenChoice;
 pub use exposure::keeps_out;
-pub use hosts::{Aim, HostName};
+pub use hosts::{HostName, HostTarget};
 pub use keywords::{
     AuthType, ChannelBinding, LoadBalance, LockDetection, LogFormat, PoolMode, SessionAttrs, SslCertMode, SslMode,
     SslNegotiation, SyslogFacility, TlsVersion,

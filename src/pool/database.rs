@@ -12,7 +12,7 @@ use super::admission::Awaited;
 use super::route::Rules;
 use super::{Admission, BackendInfo, HoldTimes, Order, Plan, Pool, PoolConfig, Pooler, Route, SharedListeners};
 use crate::clock::{AtomicMoment, Moment};
-use crate::config::{Aim, DatabaseEntry, Dialect, LoadBalance, SessionAttrs};
+use crate::config::{DatabaseEntry, Dialect, HostTarget, LoadBalance, SessionAttrs};
 use crate::session::Pins;
 use crate::setup::Setup;
 use crate::stats::{self, Counters, Totals};
@@ -216,15 +216,15 @@ impl Database {
         let mut home_order: Vec<usize> = (0..names.len()).collect();
         home_order.sort_by_key(|&index| preferred.iter().position(|name| *name == names[index]));
         let rules = Rules {
-            aim: config.aim(entry),
+            host_target: config.host_target(entry),
             takes_turns: entry.load_balance() == LoadBalance::RoundRobin,
             max_lag: config.limits(entry, "", "").max_replica_lag,
             is_eager: config.databases.contains_key(&self.name)
                 && (config.dialect != Dialect::Ini || entry.target_session_attrs.is_some()),
             home_order,
         };
-        let asker =
-            matches!(rules.aim, Aim::Only(SessionAttrs::ReadWrite | SessionAttrs::ReadOnly)).then_some(&*self.name);
+        let asker = matches!(rules.host_target, HostTarget::Only(SessionAttrs::ReadWrite | SessionAttrs::ReadOnly))
+            .then_some(&*self.name);
         let hosts = names.into_iter().map(|name| self.pooler.host(name, asker)).collect();
         self.route.configure(self, hosts, rules, entry.dbname.clone().unwrap_or_else(|| self.name.clone()));
     }

@@ -159,7 +159,9 @@ pub async fn connect(
             }
         };
         if !profile.startup.is_replication() {
-            in_time(config, host.meet(&mut backend, &pool.database.pooler)).await.map_err(ConnectError::Unreachable)?;
+            in_time(config, host.note_login(&mut backend, &pool.database.pooler))
+                .await
+                .map_err(ConnectError::Unreachable)?;
         }
         return Ok(backend);
     }

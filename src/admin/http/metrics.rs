@@ -108,9 +108,9 @@ fn add_pool(out: &mut Exposition, Usage { row, outage, is_paused, .. }: &Usage) 
 
 fn add_hosts(out: &mut Exposition, database: &Database) {
     let (labels @ [label], mut hosts) = ([("database", database.name.as_str())], database.route.reports());
-    let is_missing = hosts.iter().any(|host| host.sighting.was_primary())
-        && hosts.iter().all(|host| !matches!(host.sighting.condition(), Condition::Unknown))
-        && !hosts.iter().any(|host| host.is_home && host.sighting.live().is_some_and(|status| !status.is_standby));
+    let is_missing = hosts.iter().any(|host| host.host_state.was_primary())
+        && hosts.iter().all(|host| !matches!(host.host_state.condition(), Condition::Unknown))
+        && !hosts.iter().any(|host| host.is_home && host.host_state.live().is_some_and(|status| !status.is_standby));
     out.gauge(
         "primary_missing",
         "1 if it has had a primary, and none that can be used answers.",
@@ -125,9 +125,9 @@ fn add_hosts(out: &mut Exposition, database: &Database) {
         let labels @ [_, name] = [label, ("host", name.as_str())];
         let info = [label, name, ("role", host.role().unwrap_or("unknown")), ("state", host.state())];
         out.gauge("host_info", "Always 1.", &info, 1.0);
-        let timeline = host.sighting.status().and_then(|status| status.timeline()).unwrap_or(0);
+        let timeline = host.host_state.status().and_then(|status| status.timeline()).unwrap_or(0);
         out.gauge("host_timeline", "A host's timeline; 0 is unknown.", &labels, timeline.into());
-        let lag = host.sighting.lag().unwrap_or_default();
+        let lag = host.host_state.lag().unwrap_or_default();
         out.gauge("host_lag_seconds", "How far a standby is behind.", &labels, lag.as_secs_f64());
     }
 }

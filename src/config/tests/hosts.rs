@@ -29,9 +29,9 @@ fn hosts(loaded: Loaded) -> Vec<String> {
     config.hosts(&config.databases["db"]).iter().map(HostName::to_string).collect()
 }
 
-fn aim(loaded: Loaded) -> Aim {
+fn host_target(loaded: Loaded) -> HostTarget {
     let config = loaded.unwrap();
-    config.aim(&config.databases["db"])
+    config.host_target(&config.databases["db"])
 }
 
 #[test]
@@ -101,9 +101,12 @@ fn each_port_of_a_list_is_checked() {
 #[test]
 fn target_session_attrs_takes_all_of_libpqs_values() {
     for (value, attrs) in ATTRS {
-        assert_eq!(aim(url(&format!("a,b/db?target_session_attrs={value}"))), Aim::Only(attrs));
-        assert_eq!(aim(toml(&format!("target_session_attrs = '{value}'"))), Aim::Only(attrs));
-        assert_eq!(aim(ini(&format!("load_balance_hosts=disable target_session_attrs={value}"))), Aim::Only(attrs));
+        assert_eq!(host_target(url(&format!("a,b/db?target_session_attrs={value}"))), HostTarget::Only(attrs));
+        assert_eq!(host_target(toml(&format!("target_session_attrs = '{value}'"))), HostTarget::Only(attrs));
+        assert_eq!(
+            host_target(ini(&format!("load_balance_hosts=disable target_session_attrs={value}"))),
+            HostTarget::Only(attrs)
+        );
     }
 }
 
@@ -151,10 +154,10 @@ fn only_an_ini_list_is_spread_over_all_hosts_by_default() {
         toml("host = ['a', 'b']\nload_balance_hosts = 'round-robin'"),
         toml("host = ['a', 'b']\nload_balance_hosts = 'disable'"),
     ] {
-        assert_eq!(aim(loaded), Aim::PrimaryIfKnown);
+        assert_eq!(host_target(loaded), HostTarget::PrimaryIfKnown);
     }
-    assert_eq!(aim(ini("host=a,b")), Aim::Only(SessionAttrs::Any));
-    assert_eq!(aim(ini("host=a,b load_balance_hosts=disable")), Aim::PrimaryIfUp);
+    assert_eq!(host_target(ini("host=a,b")), HostTarget::Only(SessionAttrs::Any));
+    assert_eq!(host_target(ini("host=a,b load_balance_hosts=disable")), HostTarget::PrimaryIfUp);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::host::Host;
-use super::sighting::{Answer, Condition, Sighting};
+use super::host_state::{Answer, Condition, HostState};
 use crate::backend::{Backend, ConnectError, QueryError};
 use crate::clock::Moment;
 use crate::pool::{Database, Loan, Pool, Pooler};
@@ -30,9 +30,9 @@ const DNS_PATIENCE: Duration = Duration::from_millis(300);
 
 #[derive(Default)]
 pub struct Watch {
-    kept: Option<Kept>,
+    kept: Option<CheckConnection>,
     /// One that has outlasted `PATIENCE` goes on beside later ones, in case the server is only slow.
-    slow_login: JoinSet<Result<Kept, ConnectError>>,
+    slow_login: JoinSet<Result<CheckConnection, ConnectError>>,
     checked: Moment,
     logged_in: Moment,
     /// Which pool logs in. After a refusal it is the next, since the server may refuse only some.
@@ -41,19 +41,19 @@ pub struct Watch {
 }
 
 /// A connection that is in its database's way, as a backend would be.
-struct Kept {
+struct CheckConnection {
     backend: Option<Backend>,
     pool: Arc<Pool>,
 }
 
-impl Kept {
-    fn new(pool: &Arc<Pool>) -> Kept {
+impl CheckConnection {
+    fn new(pool: &Arc<Pool>) -> CheckConnection {
         pool.database.route.checks.fetch_add(1, Ordering::Relaxed);
-        Kept { backend: None, pool: pool.clone() }
+        CheckConnection { backend: None, pool: pool.clone() }
     }
 }
 
-impl Drop for Kept {
+impl Drop for CheckConnection {
     fn drop(&mut self) {
         let (backend, pool) = (self.backend.take(), self.pool.clone());
         pool.database.pooler.threads.clone().spawn(async move {
@@ -86,7 +86,7 @@ pub fn tend(pooler: &Arc<Pooler>, now: Moment) {
             watch.kept = Some(kept);
         }
         watch.kept.take_if(|kept| !askers.iter().any(|database| Arc::ptr_eq(database, &kept.pool.database)));
-        let Some(period) = askers.iter().map(|database| period(database, &host.sighting())).min() else {
+        let Some(period) = askers.iter().map(|database| period(database, &host.host_state())).min() else {
             watch.slow_login.abort_all();
             continue;
         };
@@ -104,7 +104,7 @@ pub fn tend(pooler: &Arc<Pooler>, now: Moment) {
     }
 }
 
-fn period(database: &Database, host: &Sighting) -> Duration {
+fn period(database: &Database, host: &HostState) -> Duration {
     match host.condition() {
         _ if !database.route.must_ask() => LONE_PERIOD,
         Condition::Up if database.route.lacks_home() => SEARCH_PERIOD,
@@ -115,7 +115,7 @@ fn period(database: &Database, host: &Sighting) -> Duration {
 /// For a pool that needs a backend now. Nothing is done if the host has answered meanwhile.
 pub async fn first_check(host: Arc<Host>, pool: Arc<Pool>) {
     let mut watch = host.watch.lock().await;
-    if host.sighting().live().is_none() {
+    if host.host_state().live().is_none() {
         watch.check(&host, &[pool], true).await;
     }
 }
@@ -127,7 +127,7 @@ enum Outcome {
     NoConnection,
 }
 
-async fn ask_open(host: &Host, kept: Option<&mut Kept>, pools: &[Arc<Pool>]) -> Outcome {
+async fn ask_open(host: &Host, kept: Option<&mut CheckConnection>, pools: &[Arc<Pool>]) -> Outcome {
     let ask = async |backend: &mut Backend| match timeout(PATIENCE, host.ask(backend, false)).await {
         Ok(Ok(answer)) => Outcome::Answer(answer),
         _ => Outcome::Failure,
@@ -144,10 +144,10 @@ async fn ask_open(host: &Host, kept: Option<&mut Kept>, pools: &[Arc<Pool>]) -> 
 }
 
 /// What the new connection says is noted at once.
-async fn log_in(host: Arc<Host>, pool: Arc<Pool>) -> Result<Kept, ConnectError> {
-    let (config, pooler, mut kept) = (pool.config(), &pool.database.pooler, Kept::new(&pool));
+async fn log_in(host: Arc<Host>, pool: Arc<Pool>) -> Result<CheckConnection, ConnectError> {
+    let (config, pooler, mut kept) = (pool.config(), &pool.database.pooler, CheckConnection::new(&pool));
     let mut endpoints = super::endpoints(&host, &config, pooler).await?;
-    if host.sighting().live().is_some() && pool.database.route.serves_nothing() {
+    if host.host_state().live().is_some() && pool.database.route.serves_nothing() {
         // The server at its next address may suit.
         let next = endpoints.len().min(1);
         endpoints.rotate_left(next);
@@ -175,7 +175,7 @@ impl Watch {
     async fn check(&mut self, host: &Arc<Host>, pools: &[Arc<Pool>], keeps_connection: bool) {
         let Some(pool) = pools.first() else { return };
         self.checked = Moment::now();
-        let is_up = matches!(host.sighting().condition(), Condition::Up);
+        let is_up = matches!(host.host_state().condition(), Condition::Up);
         // This looks its name up again, which a host that is down needs most.
         let may_lead_elsewhere = self.may_lead_elsewhere(host, pool).await;
         let mut kept = self.kept.take();
@@ -192,13 +192,18 @@ impl Watch {
         match (outcome, login) {
             (_, Some(Ok(new))) => self.kept = Some(new),
             (Outcome::Answer(answer), _) => {
-                let is_known = host.sighting().status().is_some_and(|known| known.identity == answer.status.identity);
+                let is_known = host.host_state().status().is_some_and(|known| known.identity == answer.status.identity);
                 self.kept = kept.filter(|_| is_known);
                 host.note_answer(answer, pooler);
             }
             // The backends that are busy may be well.
             (Outcome::NoConnection, Some(Err(ConnectError::Timeout))) if !keeps_connection => {}
-            (_, Some(Err(error))) => host.note_failure(error, pooler),
+            (_, Some(Err(error))) => {
+                if matches!(host.host_state().condition(), Condition::Unknown) {
+                    tracing::warn!("first check of host {} closing because: {error}", host.name);
+                }
+                host.note_failure(error, pooler);
+            }
             (_, None) => {}
         }
         self.kept.take_if(|_| !keeps_connection);
@@ -206,11 +211,11 @@ impl Watch {
 
     /// Whether a new connection could meet something else than an open one does.
     async fn may_lead_elsewhere(&self, host: &Host, pool: &Pool) -> bool {
-        let (pooler, sighting, config) = (&pool.database.pooler, host.sighting(), pool.config());
+        let (pooler, host_state, config) = (&pool.database.pooler, host.host_state(), pool.config());
         let lookup =
             timeout(DNS_PATIENCE, pooler.resolver.refresh(&host.name.host, host.name.port, config.setup.settings()));
         let addresses = lookup.await.ok().flatten().unwrap_or_default();
-        let (Some(known), Some(status)) = (sighting.endpoint(), sighting.status()) else { return false };
+        let (Some(known), Some(status)) = (host_state.endpoint(), host_state.status()) else { return false };
         let has_moved = !addresses.is_empty() && !addresses.contains(&known.address);
         let is_forwarded = config.target.hosts.len() == 1 && status.is_forwarded;
         // No backend is opened on a host that does not suit, and `ALTER DATABASE` binds only new sessions.
@@ -219,7 +224,7 @@ impl Watch {
         has_moved || (is_forwarded || may_suit_now) && is_due || host.has_news.swap(false, Ordering::Relaxed)
     }
 
-    async fn await_login(&mut self, host: &Arc<Host>, pool: &Arc<Pool>) -> Result<Kept, ConnectError> {
+    async fn await_login(&mut self, host: &Arc<Host>, pool: &Arc<Pool>) -> Result<CheckConnection, ConnectError> {
         self.logged_in = self.checked;
         let mut login = JoinSet::new();
         login.spawn(log_in(host.clone(), pool.clone()));

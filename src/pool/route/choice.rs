@@ -3,10 +3,10 @@
 
 use std::time::Duration;
 
-use super::sighting::{Condition, Sighting};
+use super::host_state::{Condition, HostState};
 use crate::backend::Status;
 use crate::clock::Moment;
-use crate::config::{Aim, SessionAttrs};
+use crate::config::{HostTarget, SessionAttrs};
 
 /// The locks leave a silent host for an equal only after this. By then its holders have been told, wherever they are.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
@@ -15,7 +15,7 @@ const FIRST_ANSWER: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone)]
 pub struct Rules {
-    pub aim: Aim,
+    pub host_target: HostTarget,
     pub takes_turns: bool,
     /// Zero is no limit.
     pub max_lag: Duration,
@@ -37,23 +37,25 @@ pub struct Choice {
 impl Rules {
     /// A host by itself is used whatever it is, and so need not be asked first.
     pub fn must_ask(&self) -> bool {
-        self.home_order.len() > 1 || matches!(self.aim, Aim::Only(attrs) if attrs != SessionAttrs::Any)
+        self.home_order.len() > 1 || matches!(self.host_target, HostTarget::Only(attrs) if attrs != SessionAttrs::Any)
     }
 
     /// Whether it matters that a primary's sessions are read-only by default.
     pub fn heeds_read_only(&self) -> bool {
-        matches!(self.aim, Aim::Only(SessionAttrs::ReadWrite | SessionAttrs::ReadOnly))
+        matches!(self.host_target, HostTarget::Only(SessionAttrs::ReadWrite | SessionAttrs::ReadOnly))
     }
 
-    pub fn lags(&self, host: &Sighting) -> bool {
-        let reads_only =
-            matches!(self.aim, Aim::Only(SessionAttrs::Standby | SessionAttrs::PreferStandby | SessionAttrs::ReadOnly));
+    pub fn lags(&self, host: &HostState) -> bool {
+        let reads_only = matches!(
+            self.host_target,
+            HostTarget::Only(SessionAttrs::Standby | SessionAttrs::PreferStandby | SessionAttrs::ReadOnly)
+        );
         let is_standby = host.status().is_some_and(|status| status.is_standby);
         reads_only && is_standby && !self.max_lag.is_zero() && host.lag().is_none_or(|lag| lag > self.max_lag)
     }
 
     /// `is_rejected` is for a host on which `connect_query` has failed.
-    pub fn choose(&self, hosts: &[Sighting], is_rejected: impl Fn(usize) -> bool, now: Moment) -> Choice {
+    pub fn choose(&self, hosts: &[HostState], is_rejected: impl Fn(usize) -> bool, now: Moment) -> Choice {
         if !self.must_ask() {
             return Choice { home: hosts[0].status().map(|_| 0), serving: vec![0], superseded: vec![] };
         } else if hosts.iter().any(|host| matches!(host.condition(), Condition::Unknown)) {
@@ -61,7 +63,7 @@ impl Rules {
         }
         let is_superseded = |index: &usize| hosts.iter().any(|other| other.supersedes(&hosts[*index]));
         let superseded: Vec<usize> = (0..hosts.len()).filter(is_superseded).collect();
-        let is_unseen_and_full = |host: &Sighting| {
+        let is_unseen_and_full = |host: &HostState| {
             host.status().is_none() && matches!(host.condition(), Condition::Refusing(error) if error.is_server_full())
         };
         let has_primary = hosts
@@ -79,36 +81,36 @@ impl Rules {
         let primary = || matching(&|index, status| Some(index) == home && !status.is_standby);
         let (standbys, all) = (|| matching(&|_, status| status.is_standby), || matching(&|_, _| true));
         let or_all = |hosts: Vec<usize>| if hosts.is_empty() { all() } else { hosts };
-        let mut serving = match self.aim {
-            Aim::PrimaryIfKnown if has_primary => primary(),
-            Aim::PrimaryIfUp if awaits_home => vec![],
-            Aim::PrimaryIfUp => or_all(primary()),
-            Aim::PrimaryIfKnown | Aim::Only(SessionAttrs::Any) => all(),
-            Aim::Only(SessionAttrs::Primary) => primary(),
-            Aim::Only(SessionAttrs::ReadWrite) => {
+        let mut serving = match self.host_target {
+            HostTarget::PrimaryIfKnown if has_primary => primary(),
+            HostTarget::PrimaryIfUp if awaits_home => vec![],
+            HostTarget::PrimaryIfUp => or_all(primary()),
+            HostTarget::PrimaryIfKnown | HostTarget::Only(SessionAttrs::Any) => all(),
+            HostTarget::Only(SessionAttrs::Primary) => primary(),
+            HostTarget::Only(SessionAttrs::ReadWrite) => {
                 matching(&|index, status| Some(index) == home && !status.is_read_only)
             }
-            Aim::Only(SessionAttrs::ReadOnly) => matching(&|_, status| status.is_read_only),
-            Aim::Only(SessionAttrs::Standby) => standbys(),
-            Aim::Only(SessionAttrs::PreferStandby) => or_all(standbys()),
+            HostTarget::Only(SessionAttrs::ReadOnly) => matching(&|_, status| status.is_read_only),
+            HostTarget::Only(SessionAttrs::Standby) => standbys(),
+            HostTarget::Only(SessionAttrs::PreferStandby) => or_all(standbys()),
         };
         serving.truncate(if self.takes_turns { hosts.len() } else { 1 });
         Choice { home, serving, superseded }
     }
 
     /// Whether the list is likely to have a primary that this instance has yet to see, and others may have seen.
-    fn misses_primary(&self, hosts: &[Sighting], now: Moment) -> bool {
-        let may_run = |host: &Sighting| {
+    fn misses_primary(&self, hosts: &[HostState], now: Moment) -> bool {
+        let may_run = |host: &HostState| {
             matches!(host.condition(), Condition::Refusing(_)) || host.is_unseen_and_silent(LONGEST_SILENCE, now)
         };
         let is_cut_off = |standby: &Status| standby.history.is_some_and(|history| history.received.is_none());
-        matches!(self.aim, Aim::Only(SessionAttrs::Primary | SessionAttrs::ReadWrite))
+        matches!(self.host_target, HostTarget::Only(SessionAttrs::Primary | SessionAttrs::ReadWrite))
             || hosts.iter().any(|host| host.status().is_none() && may_run(host))
             || hosts.iter().any(|host| host.status().is_none())
-                && hosts.iter().filter_map(Sighting::live).all(is_cut_off)
+                && hosts.iter().filter_map(HostState::live).all(is_cut_off)
     }
 
-    fn home(&self, hosts: &[Sighting], superseded: &[usize], has_primary: bool, now: Moment) -> Option<usize> {
+    fn home(&self, hosts: &[HostState], superseded: &[usize], has_primary: bool, now: Moment) -> Option<usize> {
         let candidates = self.home_order.iter().filter(|index| !superseded.contains(index)).filter_map(|&index| {
             let host = &hosts[index];
             let may_be_alive = matches!(host.condition(), Condition::Silent(since) if now < *since + LONGEST_SILENCE);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use super::home::{Change, Home};
 use crate::clock::Moment;
 use crate::pool::{BackendInfo, Client, Database, Order, stray};
 use crate::wire::{Report, sqlstate};
@@ -17,8 +18,7 @@ const NOTICE_TIME: Duration = Duration::from_secs(2);
 pub struct Deposal {
     pub backend: u64,
     pub report: Report,
-    /// The server is given up altogether, and not only as the home of the locks.
-    pub is_total: bool,
+    pub abandons_server: bool,
     /// For a client that loses nothing, and stays.
     pub spared: oneshot::Sender<()>,
 }
@@ -40,11 +40,9 @@ impl Fence {
         });
     }
 
-    /// `deposed` are the backends that were the home of the locks. With `waits_for_others`, the fence also stands
-    /// for as long as another instance may have holders there.
-    pub fn lift_after(self, deposed: Vec<Arc<BackendInfo>>, cause: &str, is_total: bool, waits_for_others: bool) {
-        let database = self.0.clone();
-        let until = Moment::now() + if waits_for_others { NOTICE_TIME } else { Duration::ZERO };
+    /// `deposed` are the backends on the `old` home.
+    pub(super) fn lift_after(self, deposed: Vec<Arc<BackendInfo>>, old: Home, change: Change, cause: &str) {
+        let (database, began) = (self.0.clone(), Moment::now());
         let message = format!("terminating connection because its database has changed servers: {cause}");
         let report = Report::fatal(sqlstate::ADMIN_SHUTDOWN, message)
             .with_hint("Its advisory locks and its LISTENs are gone, and a transaction that was open may be lost.");
@@ -65,7 +63,7 @@ impl Fence {
             clients[index].order(Order::Depose(Box::new(Deposal {
                 backend: info.id,
                 report: report.clone(),
-                is_total,
+                abandons_server: change.abandons_server(),
                 spared,
             })));
             told.push((clients[index].clone(), is_spared));
@@ -77,7 +75,15 @@ impl Fence {
                 }
             }
             stray::await_farewells(&ended).await;
-            database.pooler.threads.sleep_until(until).await;
+            let may_have_holders = match change {
+                Change::Restart => false,
+                // Another entry that leads there learns of the reload in its own time.
+                Change::Reload => database.pooler.backends_beside(&database).iter().any(|info| old.has(info)),
+                Change::Failover | Change::ToPeer => true,
+            };
+            if may_have_holders {
+                database.pooler.threads.sleep_until(began + NOTICE_TIME).await;
+            }
             drop(self);
         });
     }

@@ -23,6 +23,13 @@ pub enum Change {
     ToPeer,
 }
 
+impl Change {
+    /// Whether the old server is given up altogether, and not only as the home of the locks.
+    pub fn abandons_server(self) -> bool {
+        matches!(self, Change::Restart | Change::Failover)
+    }
+}
+
 impl Home {
     pub fn has(&self, info: &BackendInfo) -> bool {
         info.is_on(&self.status.identity) && info.dbname == self.dbname

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 
 use super::check::Watch;
-use super::sighting::{Answer, Condition, Sighting};
+use super::host_state::{Answer, Condition, HostState};
 use crate::backend::{Backend, ConnectError, Endpoint, QueryError, Status};
 use crate::clock::Moment;
 use crate::config::HostName;
@@ -14,7 +14,7 @@ use crate::pool::Pooler;
 
 pub struct Host {
     pub name: HostName,
-    sighting: Mutex<Sighting>,
+    host_state: Mutex<HostState>,
     /// Held during a check.
     pub(super) watch: Arc<tokio::sync::Mutex<Watch>>,
     /// Asking again would only put an error in its log each time.
@@ -25,12 +25,12 @@ pub struct Host {
 
 impl Host {
     pub fn new(name: HostName) -> Host {
-        let (sighting, watch, hides_history, has_news) = Default::default();
-        Host { name, sighting, watch, hides_history, has_news }
+        let (host_state, watch, hides_history, has_news) = Default::default();
+        Host { name, host_state, watch, hides_history, has_news }
     }
 
-    pub fn sighting(&self) -> Sighting {
-        self.sighting.lock().clone()
+    pub fn host_state(&self) -> HostState {
+        self.host_state.lock().clone()
     }
 
     pub fn has(&self, endpoint: &Endpoint) -> bool {
@@ -47,17 +47,17 @@ impl Host {
     }
 
     /// Takes what a new backend says, and moves the routes that this calls for.
-    pub async fn meet(self: &Arc<Self>, backend: &mut Backend, pooler: &Pooler) -> Result<(), QueryError> {
+    pub async fn note_login(self: &Arc<Self>, backend: &mut Backend, pooler: &Pooler) -> Result<(), QueryError> {
         let answer = self.ask(backend, true).await?;
         let differs = |known: &Status| known.is_read_only != answer.status.is_read_only;
-        self.has_news.fetch_or(self.sighting.lock().status().is_some_and(differs), Ordering::Relaxed);
+        self.has_news.fetch_or(self.host_state.lock().status().is_some_and(differs), Ordering::Relaxed);
         self.note_answer(answer, pooler);
         Ok(())
     }
 
     pub(super) fn note_answer(self: &Arc<Self>, mut answer: Answer, pooler: &Pooler) {
         let status = &mut answer.status;
-        let former = self.sighting();
+        let former = self.host_state();
         if let Some(known) =
             former.status().filter(|known| known.identity == status.identity && known.is_standby == status.is_standby)
         {
@@ -67,31 +67,33 @@ impl Host {
             .status()
             .is_some_and(|former| former.identity != status.identity && pooler.has_backends_on(&former.identity));
         let primary_position = status.history.filter(|_| status.is_standby).and_then(|own| {
-            let sightings: Vec<_> = pooler.hosts().iter().map(|host| host.sighting()).collect();
-            let primaries = sightings.iter().filter_map(Sighting::live).filter(|other| !other.is_standby);
+            let host_states: Vec<_> = pooler.hosts().iter().map(|host| host.host_state()).collect();
+            let primaries = host_states.iter().filter_map(HostState::live).filter(|other| !other.is_standby);
             let histories = primaries.filter_map(|primary| primary.history).filter(|other| other.system == own.system);
             histories.max_by_key(|history| history.timeline).map(|history| history.position)
         });
-        self.update(pooler, |sighting| sighting.note_answer(answer, is_former_in_use, primary_position, Moment::now()));
+        self.update(pooler, |host_state| {
+            host_state.note_answer(answer, is_former_in_use, primary_position, Moment::now())
+        });
     }
 
     pub(super) fn note_unwatched(self: &Arc<Self>, pooler: &Pooler) {
-        if !matches!(self.sighting.lock().condition(), Condition::Unknown) {
-            self.update(pooler, Sighting::note_unwatched);
+        if !matches!(self.host_state.lock().condition(), Condition::Unknown) {
+            self.update(pooler, HostState::note_unwatched);
         }
     }
 
     pub fn note_failure(self: &Arc<Self>, error: ConnectError, pooler: &Pooler) {
-        self.update(pooler, |sighting| sighting.note_failure(error, Moment::now()));
+        self.update(pooler, |host_state| host_state.note_failure(error, Moment::now()));
     }
 
-    fn update(self: &Arc<Self>, pooler: &Pooler, change: impl FnOnce(&mut Sighting)) {
-        let mut sighting = self.sighting.lock();
-        let (was_balancer, was_up) = (sighting.is_balancer(), matches!(sighting.condition(), Condition::Up));
-        let before = Outline::of(&sighting);
-        change(&mut sighting);
-        let after = sighting.clone();
-        drop(sighting);
+    fn update(self: &Arc<Self>, pooler: &Pooler, change: impl FnOnce(&mut HostState)) {
+        let mut host_state = self.host_state.lock();
+        let (was_balancer, was_up) = (host_state.is_balancer(), matches!(host_state.condition(), Condition::Up));
+        let before = Summary::of(&host_state);
+        change(&mut host_state);
+        let after = host_state.clone();
+        drop(host_state);
         if after.is_balancer() && !was_balancer {
             tracing::warn!(
                 "host {} leads to several servers; advisory locks stay on one, unknown to other instances",
@@ -105,7 +107,7 @@ impl Host {
             Condition::Silent(_) if was_up => tracing::warn!("host {} has stopped answering", self.name),
             _ => {}
         }
-        let is_news = Outline::of(&after) != before;
+        let is_news = Summary::of(&after) != before;
         for database in pooler.databases() {
             if database.route.depends_on(self, is_news) {
                 database.route.review(&database);
@@ -116,11 +118,11 @@ impl Host {
 
 /// All that matters to a route with one host.
 #[derive(PartialEq)]
-struct Outline(std::mem::Discriminant<Condition>, Option<Vec<u8>>, bool);
+struct Summary(std::mem::Discriminant<Condition>, Option<Vec<u8>>, bool);
 
-impl Outline {
-    fn of(sighting: &Sighting) -> Outline {
-        let identity = sighting.status().map(|status| status.identity.clone());
-        Outline(std::mem::discriminant(sighting.condition()), identity, sighting.is_balancer())
+impl Summary {
+    fn of(host_state: &HostState) -> Summary {
+        let identity = host_state.status().map(|status| status.identity.clone());
+        Summary(std::mem::discriminant(host_state.condition()), identity, host_state.is_balancer())
     }
 }

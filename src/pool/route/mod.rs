@@ -5,8 +5,8 @@ mod choice;
 mod deposal;
 mod home;
 mod host;
+mod host_state;
 mod placement;
-mod sighting;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -23,8 +23,8 @@ pub use self::deposal::Deposal;
 use self::deposal::Fence;
 use self::home::{Change, Home};
 pub(super) use self::host::Host;
+pub use self::host_state::{Condition, HostState};
 pub use self::placement::Placement;
-pub use self::sighting::{Condition, Sighting};
 use super::{Admission, BackendInfo, Database, EventKind, LockEvent, Pool, PoolConfig, Pooler};
 use crate::backend::{ConnectError, Endpoint, Status};
 use crate::clock::Moment;
@@ -56,7 +56,7 @@ struct State {
     rules: Option<Rules>,
     dbname: String,
     /// The choice was made from these.
-    sightings: Vec<Sighting>,
+    host_states: Vec<HostState>,
     choice: Choice,
     /// It stays until there is another, so that a holder outlasts a doubt about its server.
     home: Option<Home>,
@@ -70,7 +70,7 @@ struct State {
 #[derive(Debug, Clone)]
 pub struct HostReport {
     pub name: HostName,
-    pub sighting: Sighting,
+    pub host_state: HostState,
     pub is_serving: bool,
     pub is_home: bool,
     pub is_superseded: bool,
@@ -79,11 +79,11 @@ pub struct HostReport {
 
 impl HostReport {
     pub fn role(&self) -> Option<&'static str> {
-        self.sighting.status().map(|status| if status.is_standby { "standby" } else { "primary" })
+        self.host_state.status().map(|status| if status.is_standby { "standby" } else { "primary" })
     }
 
     pub fn state(&self) -> &'static str {
-        match self.sighting.condition() {
+        match self.host_state.condition() {
             Condition::Unknown => "unknown",
             Condition::Down(_) => "down",
             Condition::Silent(_) => "silent",
@@ -95,7 +95,7 @@ impl HostReport {
     }
 
     pub fn error(&self) -> Option<&ConnectError> {
-        if let Condition::Down(error) | Condition::Refusing(error) = self.sighting.condition() {
+        if let Condition::Down(error) | Condition::Refusing(error) = self.host_state.condition() {
             Some(error)
         } else {
             None
@@ -115,8 +115,8 @@ pub(super) async fn endpoints(
         addresses.map_err(|error| ConnectError::Unreachable(format!("server DNS lookup failed: {error}")))?;
     let mut endpoints: Vec<_> =
         addresses.into_iter().map(|address| Endpoint { host: name.clone(), port: *port, address }).collect();
-    let sighting = host.sighting();
-    let known = endpoints.iter().position(|endpoint| Some(endpoint) == sighting.endpoint());
+    let host_state = host.host_state();
+    let known = endpoints.iter().position(|endpoint| Some(endpoint) == host_state.endpoint());
     endpoints.rotate_left(known.unwrap_or(0));
     Ok(endpoints)
 }
@@ -159,8 +159,8 @@ impl Route {
             is_serving: state.choice.serving.contains(&index),
             is_home: state.choice.home == Some(index),
             is_superseded: state.choice.superseded.contains(&index),
-            is_lagging: state.rules.as_ref().is_some_and(|rules| rules.lags(&host.sighting())),
-            sighting: host.sighting(),
+            is_lagging: state.rules.as_ref().is_some_and(|rules| rules.lags(&host.host_state())),
+            host_state: host.host_state(),
         };
         state.hosts.iter().enumerate().map(report).collect()
     }
@@ -172,7 +172,8 @@ impl Route {
     /// Why no host will do: a refusal that will not pass, or else what each one is.
     pub fn failure(&self) -> ConnectError {
         let reports = self.reports();
-        let refusal = reports.iter().filter(|report| report.sighting.status().is_none()).filter_map(HostReport::error);
+        let refusal =
+            reports.iter().filter(|report| report.host_state.status().is_none()).filter_map(HostReport::error);
         if let Some(refusal) = refusal.into_iter().find(|error| !error.is_passing()) {
             return refusal.clone();
         }
@@ -225,7 +226,7 @@ impl Route {
         let state = self.state.lock();
         let is_wanted = match &state.rules {
             Some(rules) if rules.must_ask() => rules.is_eager || database.has_had_login(),
-            _ => state.sightings.iter().any(|host| matches!(host.condition(), Condition::Down(_))),
+            _ => state.host_states.iter().any(|host| matches!(host.condition(), Condition::Down(_))),
         };
         has_backends || is_wanted && database.admission() < Admission::Paused
     }
@@ -235,16 +236,16 @@ impl Route {
         let mut chosen = self.chosen(needs_home);
         if chosen.is_empty() {
             let mut unseen = self.state.lock().hosts.clone();
-            unseen.retain(|host| matches!(host.sighting().condition(), Condition::Unknown | Condition::Refusing(_)));
+            unseen.retain(|host| matches!(host.host_state().condition(), Condition::Unknown | Condition::Refusing(_)));
             let checks = unseen.into_iter().map(|host| check::first_check(host, pool.clone()));
             checks.collect::<JoinSet<()>>().join_all().await;
             chosen = self.chosen(needs_home);
         }
         let patience = pool.config().setup.settings().server_connect_timeout;
-        let may_be_slow = |host: &Sighting| host.is_unseen_and_silent(patience, Moment::now());
-        while chosen.is_empty() && self.state.lock().sightings.iter().any(may_be_slow) {
+        let may_be_slow = |host: &HostState| host.is_unseen_and_silent(patience, Moment::now());
+        while chosen.is_empty() && self.state.lock().host_states.iter().any(may_be_slow) {
             tokio::time::sleep(SLOW_HOST_PAUSE).await;
-            let checks = self.hosts().into_iter().filter(|host| may_be_slow(&host.sighting()));
+            let checks = self.hosts().into_iter().filter(|host| may_be_slow(&host.host_state()));
             checks.map(|host| check::first_check(host, pool.clone())).collect::<JoinSet<()>>().join_all().await;
             chosen = self.chosen(needs_home);
         }
@@ -256,10 +257,10 @@ impl Route {
 
     /// Returns when a host that was a candidate no longer is, or has come to lead to another server.
     pub(super) async fn leaves(&self, host: &Arc<Host>, needs_home: bool) {
-        let address = host.sighting().endpoint().cloned();
+        let address = host.host_state().endpoint().cloned();
         loop {
             let changed = self.changed.notified();
-            let has_moved = address.is_some() && host.sighting().endpoint() != address.as_ref();
+            let has_moved = address.is_some() && host.host_state().endpoint() != address.as_ref();
             if has_moved || !self.chosen(needs_home).iter().any(|chosen| Arc::ptr_eq(chosen, host)) {
                 return;
             }
@@ -281,7 +282,7 @@ impl Route {
         // With one host in use at a time, a second try would move every backend there and back.
         let takes_turns = state.rules.as_ref().is_some_and(|rules| rules.takes_turns);
         let until = if takes_turns { Moment::now() + REJECTION } else { Moment::NEVER };
-        let status = state.sightings[index].status().cloned().unwrap_or_default();
+        let status = state.host_states[index].status().cloned().unwrap_or_default();
         state.rejections.push((index, status, until));
         let has_other = !state.choose(Moment::now()).serving.is_empty();
         if !has_other {
@@ -300,7 +301,7 @@ impl Route {
     /// Chooses anew from what the hosts have said.
     fn review(&self, database: &Arc<Database>) {
         let mut state = self.state.lock();
-        state.sightings = state.hosts.iter().map(|host| host.sighting()).collect();
+        state.host_states = state.hosts.iter().map(|host| host.host_state()).collect();
         let choice = state.choose(Moment::now());
         let has_changed = std::mem::replace(&mut state.choice, choice) != state.choice;
         let backends = database.all_backends();
@@ -311,10 +312,10 @@ impl Route {
             is_news |= state.place(info);
         }
         let Choice { home, serving, .. } = &state.choice;
-        let has_balancer = state.sightings.iter().any(Sighting::is_balancer);
+        let has_balancer = state.host_states.iter().any(HostState::is_balancer);
         let is_asked = state.rules.as_ref().is_some_and(Rules::must_ask);
-        let is_known = !state.sightings.iter().any(|host| matches!(host.condition(), Condition::Unknown));
-        let has_home = home.is_some_and(|home| state.sightings[home].live().is_some());
+        let is_known = !state.host_states.iter().any(|host| matches!(host.condition(), Condition::Unknown));
+        let has_home = home.is_some_and(|home| state.host_states[home].live().is_some());
         self.is_spread.store(has_balancer || is_asked && home.as_slice() != serving, Ordering::Relaxed);
         self.serves_at_home.store(home.is_some_and(|home| serving.contains(&home)), Ordering::Relaxed);
         self.lacks_home.store(is_asked && is_known && !has_home, Ordering::Relaxed);
@@ -333,12 +334,12 @@ impl State {
     fn choose(&self, now: Moment) -> Choice {
         let is_rejected = |index: usize| {
             let is_same = |then: &Status| {
-                let status = self.sightings[index].status();
+                let status = self.host_states[index].status();
                 status.is_some_and(|status| status.identity == then.identity && status.is_standby == then.is_standby)
             };
             self.rejections.iter().any(|(host, then, until)| *host == index && is_same(then) && now < *until)
         };
-        self.rules.as_ref().map(|rules| rules.choose(&self.sightings, is_rejected, now)).unwrap_or_default()
+        self.rules.as_ref().map(|rules| rules.choose(&self.host_states, is_rejected, now)).unwrap_or_default()
     }
 
     fn place_of(&self, info: &BackendInfo) -> Option<usize> {
@@ -347,11 +348,12 @@ impl State {
 
     /// Says whether its placement has changed. One that is of no more use is retired.
     fn place(&self, info: &BackendInfo) -> bool {
-        let host = self.place_of(info).map(|index| (index, &self.sightings[index]));
-        let is_on =
-            |host: &Sighting| host.is_balancer() || host.status().is_none_or(|status| info.may_be_on(&status.identity));
+        let host = self.place_of(info).map(|index| (index, &self.host_states[index]));
+        let is_on = |host: &HostState| {
+            host.is_balancer() || host.status().is_none_or(|status| info.may_be_on(&status.identity))
+        };
         let answers = host.is_some_and(|(_, host)| !matches!(host.condition(), Condition::Silent(_)));
-        let is_chosen = |(index, host): (usize, &Sighting)| {
+        let is_chosen = |(index, host): (usize, &HostState)| {
             // A host may stand in the list twice.
             is_on(host) && self.choice.serving.iter().any(|&chosen| self.hosts[chosen].name == self.hosts[index].name)
         };
@@ -369,15 +371,15 @@ impl State {
 
     /// Says whether the locks have a new home.
     fn move_home(&mut self, database: &Arc<Database>, backends: &[Arc<BackendInfo>]) -> bool {
-        let chosen = self.choice.home.and_then(|index| Some((index, self.sightings[index].status()?.clone())));
+        let chosen = self.choice.home.and_then(|index| Some((index, self.host_states[index].status()?.clone())));
         let Some((index, status)) = chosen else { return false };
         let new = Home { host: self.hosts[index].name.clone(), dbname: self.dbname.clone(), status };
         let Some(old) = self.home.replace(new.clone()) else {
             // This process may have started in the middle of a failover.
-            let may_be_deposed = |host: &Sighting| {
+            let may_be_deposed = |host: &HostState| {
                 host.live().is_none_or(|other| !other.is_standby && other.identity != new.status.identity)
             };
-            if new.status.timeline() > Some(1) && self.sightings.iter().any(may_be_deposed) {
+            if new.status.timeline() > Some(1) && self.host_states.iter().any(may_be_deposed) {
                 Fence::new(database).lift_once_others_know();
             }
             return true;
@@ -386,23 +388,16 @@ impl State {
             return false;
         };
         let (fence, cause) = (Fence::new(database), old.describe(change, &new));
-        let is_total = matches!(change, Change::Restart | Change::Failover);
         let deposed: Vec<_> = backends.iter().filter(|info| old.has(info)).cloned().collect();
         for info in &deposed {
-            let placement = if is_total { Placement::ABANDONED } else { info.placement() & Placement::SERVES };
-            info.set_placement(placement);
-            if is_total {
+            if change.abandons_server() {
+                info.set_placement(Placement::ABANDONED);
                 info.retire("its server has been replaced");
+            } else {
+                info.set_placement(info.placement() & Placement::SERVES);
             }
         }
-        // Another entry may lead to the old server, and learn of a reload later.
-        let is_shared = || database.pooler.backends_beside(database).iter().any(|info| old.has(info));
-        let waits_for_others = match change {
-            Change::Restart => false,
-            Change::Reload => is_shared(),
-            Change::Failover | Change::ToPeer => true,
-        };
-        fence.lift_after(deposed, &cause, is_total, waits_for_others);
+        fence.lift_after(deposed, old, change, &cause);
         let detail = format!("{cause}; the locks that were held before are gone");
         database.pooler.events.record(LockEvent::new(EventKind::ServerChange, &database.name, detail));
         true
@@ -410,8 +405,8 @@ impl State {
 
     fn count_primaries(&mut self, database: &Database) {
         let mut primaries = std::collections::BTreeMap::new();
-        for (host, sighting) in self.hosts.iter().zip(&self.sightings) {
-            if let Some(status) = sighting.live().filter(|status| !status.is_read_only) {
+        for (host, host_state) in self.hosts.iter().zip(&self.host_states) {
+            if let Some(status) = host_state.live().filter(|status| !status.is_read_only) {
                 let timeline = status.timeline().map_or("unknown".into(), |timeline| timeline.to_string());
                 primaries.entry(&status.identity).or_insert_with(|| format!("{} (timeline {timeline})", host.name));
             }

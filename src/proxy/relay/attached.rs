@@ -142,7 +142,7 @@ impl Attached {
     }
 
     pub fn is_deposed_by(&self, deposal: &Deposal) -> bool {
-        self.has_backend(deposal.backend) && (deposal.is_total || self.link().needs_home())
+        self.has_backend(deposal.backend) && (deposal.abandons_server || self.link().needs_home())
     }
 
     pub fn is_running(&self) -> bool {

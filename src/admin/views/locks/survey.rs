@@ -124,11 +124,12 @@ fn routes(server_database: &Arc<ServerDatabase>, pools: &[Arc<Pool>]) -> Vec<Rou
     let homes = pools
         .iter()
         .flat_map(|pool| pool.database.route.reports())
-        .filter(|host| host.is_home && host.sighting.live().is_some());
+        .filter(|host| host.is_home && host.host_state.live().is_some());
     let backends =
         pools.iter().flat_map(|pool| pool.backends()).filter(|info| !info.placement().contains(Placement::ABANDONED));
-    for endpoint in
-        backends.map(|info| info.key.endpoint.clone()).chain(homes.filter_map(|host| host.sighting.endpoint().cloned()))
+    for endpoint in backends
+        .map(|info| info.key.endpoint.clone())
+        .chain(homes.filter_map(|host| host.host_state.endpoint().cloned()))
     {
         if !endpoints.iter().flatten().any(|known| endpoint == *known) {
             endpoints.push(Some(endpoint));

@@ -1,15 +1,15 @@
 use std::path::Path;
 
-use super::super::sighting::Answer;
+use super::super::host_state::Answer;
 use super::*;
 use crate::backend::{ConnectError, Endpoint, History};
 use crate::net::Address;
 
-fn answer(host: &mut Sighting, identity: u8, is_standby: bool, timeline: u32) {
+fn answer(host: &mut HostState, identity: u8, is_standby: bool, timeline: u32) {
     answer_with(host, identity, is_standby, timeline, is_standby.then_some(0));
 }
 
-fn answer_with(host: &mut Sighting, identity: u8, is_standby: bool, timeline: u32, received: Option<u64>) {
+fn answer_with(host: &mut HostState, identity: u8, is_standby: bool, timeline: u32, received: Option<u64>) {
     let history = (timeline > 0).then_some(History { timeline, received, ..History::default() });
     let status = Status { identity: vec![identity], is_standby, is_read_only: is_standby, is_forwarded: true, history };
     let endpoint = Endpoint { host: "/".into(), port: 1, address: Address::unix(Path::new("/"), 1) };
@@ -18,9 +18,9 @@ fn answer_with(host: &mut Sighting, identity: u8, is_standby: bool, timeline: u3
 
 /// Each host's history, as words: `P` or `S` with a timeline, `orphan` for a standby that does not
 /// stream, `down`, `silent`, `full` or `refusing`. Timeline 0 is a hidden one.
-fn hosts(histories: &[&str]) -> Vec<Sighting> {
+fn hosts(histories: &[&str]) -> Vec<HostState> {
     let host = |(identity, history): (u8, &&str)| {
-        let mut host = Sighting::default();
+        let mut host = HostState::default();
         for word in history.split_whitespace() {
             let error = match word {
                 "down" => ConnectError::Unreachable("refused".into()),
@@ -43,9 +43,9 @@ fn hosts(histories: &[&str]) -> Vec<Sighting> {
     (0..).zip(histories).map(host).collect()
 }
 
-fn choose(aim: Aim, histories: &[&str], after: Duration) -> (Option<usize>, Vec<usize>) {
+fn choose(host_target: HostTarget, histories: &[&str], after: Duration) -> (Option<usize>, Vec<usize>) {
     let rules = Rules {
-        aim,
+        host_target,
         takes_turns: true,
         max_lag: Duration::ZERO,
         is_eager: true,
@@ -76,32 +76,36 @@ fn list_keeps_to_the_latest_primary_once_it_has_shown_one() {
         (&["refusing", "S1"], None, &[1]),
         (&["P0 down P0", "S0 P0"], Some(1), &[1]),
     ] {
-        assert_eq!(choose(Aim::PrimaryIfKnown, histories, Duration::ZERO), (home, serving.to_vec()), "{histories:?}");
+        assert_eq!(
+            choose(HostTarget::PrimaryIfKnown, histories, Duration::ZERO),
+            (home, serving.to_vec()),
+            "{histories:?}"
+        );
     }
 }
 
 #[test]
 fn list_that_asks_for_a_primary_has_no_locks_on_a_standby() {
     for attrs in [SessionAttrs::Primary, SessionAttrs::ReadWrite] {
-        assert_eq!(choose(Aim::Only(attrs), &["silent", "S1"], Duration::ZERO), (None, vec![]));
+        assert_eq!(choose(HostTarget::Only(attrs), &["silent", "S1"], Duration::ZERO), (None, vec![]));
     }
 }
 
 #[test]
 fn host_that_has_never_answered_keeps_statements_waiting_briefly_and_locks_for_long() {
-    assert_eq!(choose(Aim::PrimaryIfKnown, &["silent", "S1"], FIRST_ANSWER), (None, vec![1]));
-    assert_eq!(choose(Aim::PrimaryIfKnown, &["silent", "S1"], LONGEST_SILENCE), (Some(1), vec![1]));
+    assert_eq!(choose(HostTarget::PrimaryIfKnown, &["silent", "S1"], FIRST_ANSWER), (None, vec![1]));
+    assert_eq!(choose(HostTarget::PrimaryIfKnown, &["silent", "S1"], LONGEST_SILENCE), (Some(1), vec![1]));
 }
 
 #[test]
 fn first_of_an_ini_list_is_waited_for_while_it_is_only_slow() {
-    assert_eq!(choose(Aim::PrimaryIfUp, &["P1 silent", "S1"], Duration::ZERO), (Some(0), vec![]));
-    assert_eq!(choose(Aim::PrimaryIfUp, &["P1 down", "S1"], Duration::ZERO), (None, vec![1]));
+    assert_eq!(choose(HostTarget::PrimaryIfUp, &["P1 silent", "S1"], Duration::ZERO), (Some(0), vec![]));
+    assert_eq!(choose(HostTarget::PrimaryIfUp, &["P1 down", "S1"], Duration::ZERO), (None, vec![1]));
 }
 
 #[test]
 fn locks_leave_a_silent_host_for_an_equal_only_late() {
-    let any = Aim::Only(SessionAttrs::Any);
+    let any = HostTarget::Only(SessionAttrs::Any);
     assert_eq!(choose(any, &["S1 silent", "S1"], Duration::ZERO), (Some(0), vec![1]));
     assert_eq!(choose(any, &["S1 silent", "S1"], LONGEST_SILENCE), (Some(1), vec![1]));
     assert_eq!(choose(any, &["S1 down", "S1"], Duration::ZERO), (Some(1), vec![1]));
@@ -110,7 +114,7 @@ fn locks_leave_a_silent_host_for_an_equal_only_late() {
 #[test]
 fn name_follows_its_server_unless_it_spreads_connections_or_goes_back_in_time() {
     let follows = |answers: &[(u8, bool, u32)]| {
-        let mut host = Sighting::default();
+        let mut host = HostState::default();
         for &(identity, is_standby, timeline) in answers {
             answer(&mut host, identity, is_standby, timeline);
         }

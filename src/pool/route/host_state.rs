@@ -23,7 +23,7 @@ pub enum Condition {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Sighting {
+pub struct HostState {
     condition: Condition,
     /// The last answer, and where it came from.
     last: Option<(Endpoint, Status)>,
@@ -57,7 +57,7 @@ enum Newcomer {
     Outdated,
 }
 
-impl Sighting {
+impl HostState {
     pub fn condition(&self) -> &Condition {
         &self.condition
     }
@@ -86,7 +86,7 @@ impl Sighting {
 
     /// Whether it is a primary that has gone on from a promotion which `other` knows nothing of. Where a server hides
     /// its timeline, only the promotions that have been seen can tell.
-    pub fn supersedes(&self, other: &Sighting) -> bool {
+    pub fn supersedes(&self, other: &HostState) -> bool {
         match self.status().zip(other.status()).filter(|(_, other)| !other.is_standby) {
             Some((own, other)) if own.history.is_some() && other.history.is_some() => own.is_later_than(other),
             Some((own, theirs)) => own.identity != theirs.identity && self.promoted > other.promoted,
