@@ -21,7 +21,7 @@ use self::choice::Choice;
 pub(super) use self::choice::Rules;
 pub use self::deposal::Deposal;
 use self::deposal::Fence;
-use self::home::{Change, Home};
+use self::home::Home;
 pub(super) use self::host::Host;
 pub use self::host_state::{Condition, HostState};
 pub use self::placement::Placement;
