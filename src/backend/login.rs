@@ -72,7 +72,8 @@ pub async fn finish(
     state.set_pid(key.first_chunk().map_or(0, |pid| u32::from_be_bytes(*pid)));
     let link = Link::new(state);
     let tls = connection.stream.tls().and(target.tls.clone());
-    Ok(Backend { connection, link, key: Arc::new(CancelKey { endpoint: endpoint.clone(), key, tls }) })
+    let key = Arc::new(CancelKey { endpoint: endpoint.clone(), key, tls });
+    Ok(Backend { connection, link, key, abandonment: Default::default() })
 }
 
 fn unexpected() -> ConnectError {

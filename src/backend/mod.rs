@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use tokio_util::sync::CancellationToken;
 
 pub use cancel::CancelKey;
 pub use connect::{ConnectError, Dialer};
@@ -38,6 +39,8 @@ pub struct Backend {
     pub connection: Connection,
     pub link: Link,
     pub key: Arc<CancelKey>,
+    /// Fails the proxy's own queries once its server has been replaced, since that may be silent.
+    pub abandonment: CancellationToken,
 }
 
 impl Backend {
@@ -50,7 +53,7 @@ impl Backend {
     /// Ends the session, and whatever it is running. It returns once the server is done with it,
     /// as far as can be told, and never commits anything.
     pub async fn close(self, dialer: &Dialer) {
-        let Backend { mut connection, link, key } = self;
+        let Backend { mut connection, link, key, .. } = self;
         let cancels = async {
             for pause in CANCEL_PAUSES {
                 tokio::time::sleep(pause).await;

@@ -61,7 +61,10 @@ impl Backend {
         self.connection.send(&mut out).await.map_err(CodecError::from)?;
         let mut result = Ok(());
         loop {
-            let Frame { tag, body } = self.connection.next(FRAMES).await?;
+            let Frame { tag, body } = match self.abandonment.run_until_cancelled(self.connection.next(FRAMES)).await {
+                Some(frame) => frame?,
+                None => return Err(CodecError::from(std::io::Error::other("its server has been replaced")).into()),
+            };
             match self.link.read_reply(tag, &body).map_err(|error| CodecError::from(*error))? {
                 Reply::Part if tag == reply::DATA_ROW => on_row(&reply::texts(&body)),
                 Reply::Error => result = Err(QueryError::Failed(Report::decode(&body))),

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::server::Server;
 use super::{Client, Placement, Pool};
@@ -31,6 +32,7 @@ pub struct BackendInfo {
     pub(super) dbname: String,
     pid: u32,
     pub key: Arc<CancelKey>,
+    abandonment: CancellationToken,
     pub local_address: Option<Address>,
     pub tls: Option<String>,
     pub connected: Moment,
@@ -83,6 +85,7 @@ impl BackendInfo {
             dbname: dbname.into(),
             pid: backend.link.state().pid(),
             key: backend.key.clone(),
+            abandonment: backend.abandonment.clone(),
             local_address: stream.socket().local_address(),
             tls: stream.tls().map(crate::tls::describe),
             connected: now,
@@ -137,6 +140,13 @@ impl BackendInfo {
     /// Returns the one before.
     pub(super) fn set_placement(&self, placement: Placement) -> Placement {
         Placement::from_bits_retain(self.activity.placement.swap(placement.bits(), Ordering::SeqCst))
+    }
+
+    /// Another server has taken the place of its own, and nothing is to wait for it any more.
+    pub(super) fn abandon(&self) {
+        self.set_placement(Placement::ABANDONED);
+        self.retire("its server has been replaced");
+        self.abandonment.cancel();
     }
 
     pub(super) fn is_on(&self, identity: &[u8]) -> bool {

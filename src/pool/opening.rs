@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::route::{self, Host};
+use super::route::{self, Host, Leaving};
 use super::server::Server;
 use super::{Clean, Lease, Permit, Placement, Pool, PoolConfig, catalog_refresh};
 use crate::backend::{Backend, ConnectError, Endpoint, LoginFingerprint, QueryError, read_baseline};
@@ -145,25 +145,26 @@ pub async fn connect(
     let route = &pool.database.route;
     let mut failure = ConnectError::Unreachable("there is no host".into());
     for host in route.candidates(pool, profile.needs_home).await? {
-        let mut backend = tokio::select! {
-            biased;
-            result = connect_to(&host, pool, config, id, profile) => match result {
-                Ok(backend) => backend,
-                Err(error) => {
-                    failure = error;
-                    continue;
+        failure = loop {
+            let attempt = async {
+                let mut backend = connect_to(&host, pool, config, id, profile).await?;
+                if !profile.startup.is_replication() {
+                    let asking = in_time(config, host.note_login(&mut backend, &pool.database.pooler));
+                    asking.await.map_err(ConnectError::Unreachable)?;
                 }
-            },
-            () = route.leaves(&host, profile.needs_home) => {
-                return Err(ConnectError::Unreachable(format!("{} is no longer the server to use", host.name)));
+                Ok(backend)
+            };
+            tokio::select! {
+                biased;
+                result = attempt => match result {
+                    Ok(backend) => return Ok(backend),
+                    Err(error) => break error,
+                },
+                leaving = route.leaves(&host, profile.needs_home) => if let Leaving::Host = leaving {
+                    return Err(ConnectError::Unreachable(format!("{} is no longer the server to use", host.name)));
+                },
             }
         };
-        if !profile.startup.is_replication() {
-            in_time(config, host.note_login(&mut backend, &pool.database.pooler))
-                .await
-                .map_err(ConnectError::Unreachable)?;
-        }
-        return Ok(backend);
     }
     Err(failure)
 }

@@ -66,6 +66,13 @@ struct State {
     primaries: usize,
 }
 
+/// What a route has given up.
+pub(super) enum Leaving {
+    Host,
+    /// The host has come to lead to another.
+    Server,
+}
+
 /// One host, as a route sees it.
 #[derive(Debug, Clone)]
 pub struct HostReport {
@@ -255,14 +262,19 @@ impl Route {
         Ok(chosen)
     }
 
-    /// Returns when a host that was a candidate no longer is, or has come to lead to another server.
-    pub(super) async fn leaves(&self, host: &Arc<Host>, needs_home: bool) {
-        let address = host.host_state().endpoint().cloned();
+    /// Returns when a login to a host that was a candidate is no longer worth waiting for.
+    pub(super) async fn leaves(&self, host: &Arc<Host>, needs_home: bool) -> Leaving {
+        let destination = || {
+            let state = host.host_state();
+            Some((state.endpoint()?.clone(), state.status()?.identity.clone()))
+        };
+        let former = destination();
         loop {
             let changed = self.changed.notified();
-            let has_moved = address.is_some() && host.host_state().endpoint() != address.as_ref();
-            if has_moved || !self.chosen(needs_home).iter().any(|chosen| Arc::ptr_eq(chosen, host)) {
-                return;
+            if !self.chosen(needs_home).iter().any(|chosen| Arc::ptr_eq(chosen, host)) {
+                return Leaving::Host;
+            } else if former.is_some() && destination() != former {
+                return Leaving::Server;
             }
             changed.await;
         }
@@ -391,8 +403,7 @@ impl State {
         let deposed: Vec<_> = backends.iter().filter(|info| old.has(info)).cloned().collect();
         for info in &deposed {
             if change.abandons_server() {
-                info.set_placement(Placement::ABANDONED);
-                info.retire("its server has been replaced");
+                info.abandon();
             } else {
                 info.set_placement(info.placement() & Placement::SERVES);
             }

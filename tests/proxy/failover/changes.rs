@@ -163,13 +163,15 @@ fn backends_on_a_silent_primary_leave_their_places_to_the_new_one() {
     needs_proxy!();
     let Pair { primary, standby } = &Pair::start();
     let link = Forwarder::to(port(primary));
-    let caps = [("pool_size", "2"), ("max_db_connections", "2")];
+    let caps = [("pool_size", "2"), ("max_db_connections", "2"), ("query_wait_timeout", "6")];
     let rig = Dialect::Toml.start(primary, &[port(standby), link.port()], &caps);
     let mut clients = [rig.client(), rig.client()];
     let (mut stuck, mut idle) = (rig.stranger(), rig.stranger());
     idle.run("commit");
     link.go_silent();
     stuck.start("commit");
+    // Meanwhile a sweep gets stuck on the idle one.
+    wait_for_state(&rig, link.port(), "silent");
     standby.cluster().promote();
     assert_eq!(stuck.reply().fatal().code, "57P01");
     for client in &mut clients {

@@ -3,7 +3,7 @@
 use rig::{Forwarder, eventually, eventually_eq};
 
 use super::cast::Cast;
-use super::dialect::Dialect;
+use super::dialect::{Dialect, in_front_of};
 use super::election::Election;
 use super::pair::{Pair, catch_up};
 use super::{TRY_LOCK, already_ended, assert_served_by, holder, port};
@@ -59,4 +59,24 @@ fn holder_is_told_with_no_traffic_and_the_endpoint_cannot_lead_back() {
     eventually("lockkeeper meets the old primary", || sessions() > before + 1);
     assert_eq!(rival.value(TRY_LOCK), "f");
     assert_eq!(new.value("select pg_advisory_unlock(7)"), "t");
+}
+
+#[test]
+fn login_to_a_silent_primary_is_begun_again_at_its_successor() {
+    needs_proxy!();
+    let Pair { primary, standby } = &Pair::start();
+    let link = Forwarder::to(port(primary));
+    let endpoint = Forwarder::to(link.port());
+    let launch = Dialect::Toml.launch(primary, &[endpoint.port()], &[]);
+    let rig = in_front_of(primary, launch.env("LOCKKEEPER_SERVER_CONNECT_TIMEOUT", 600).start());
+    let (mut client, mut console, mut strangers) = (rig.client(), rig.console(), Vec::new());
+    while console.show("SERVERS").len() > strangers.len() {
+        strangers.push(rig.stranger());
+    }
+    link.go_silent();
+    client.start("begin; select inet_server_port()");
+    eventually("a backend is being opened", || console.show("POOLS").iter().any(|pool| pool["sv_login"] != "0"));
+    standby.cluster().promote();
+    endpoint.lead_to(port(standby));
+    assert_eq!(client.reply().value(), port(standby).to_string());
 }
