@@ -19,9 +19,15 @@ static IN_USE: AtomicUsize = AtomicUsize::new(1);
 /// The place among the workers of the one that should serve this client.
 #[inline]
 pub fn home(client_id: u64) -> usize {
+    among(IN_USE.load(Ordering::Relaxed), client_id)
+}
+
+/// The same, if this many workers are in use.
+#[inline]
+pub fn among(workers: usize, client_id: u64) -> usize {
     // Multiples of the golden ratio fall evenly, whatever gaps the ids have.
     let fraction = client_id.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-    ((fraction * IN_USE.load(Ordering::Relaxed) as u64) >> 32) as usize
+    ((fraction * workers as u64) >> 32) as usize
 }
 
 fn needed(busy: Duration, elapsed: Duration, percent: usize, workers: usize) -> usize {

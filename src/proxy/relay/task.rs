@@ -34,17 +34,21 @@ impl Task {
     }
 }
 
+/// One notification wakes all listeners at once, which is over before the load could call for more workers.
+#[inline]
+fn home(relay: &Relay) -> usize {
+    let id = relay.front.client().id;
+    if relay.front.listens() { spread::among(relay.front.threads().workers().len(), id) } else { spread::home(id) }
+}
+
 impl Future for Task {
     type Output = ();
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let id = self.relay.as_ref().map_or(0, |relay| relay.front.client().id);
-        if spread::home(id) + 1 != threads::index()
-            && let Some(mut relay) = self.relay.take()
-        {
+        if let Some(mut relay) = self.relay.take_if(|relay| home(relay) + 1 != threads::index()) {
             relay.leave_worker();
-            relay.front.threads().home(id).spawn(Task::new(relay));
+            relay.front.threads().workers()[home(&relay)].spawn(Task::new(relay));
             return Poll::Ready(());
         }
         let Task { relay: Some(relay), is_new } = &mut *self else { return Poll::Ready(()) };
