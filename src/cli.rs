@@ -52,8 +52,13 @@ pub struct Cli {
     #[arg(short, long, overrides_with = "quiet")]
     pub quiet: bool,
 
-    #[arg(short = 'R', long, hide = true)]
-    reboot: bool,
+    /// Take the clients and locks of the instance that runs with this configuration, if there is one
+    #[arg(short = 'R', long, alias = "reboot", overrides_with = "takeover")]
+    pub takeover: bool,
+
+    /// Have that instance start the binary at its own path, to take over from it
+    #[arg(long, conflicts_with_all = ["check", "health", "takeover", "daemon"])]
+    pub upgrade: bool,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -62,11 +67,6 @@ pub enum UsageError {
     NoSource,
     #[error("give one configuration file or URL, not several; quote a URL that has spaces")]
     SeveralSources,
-    #[error(
-        "-R (taking over from a running process) is not supported; \
-         set so_reuseport, start a second process, then send SIGTERM to the first"
-    )]
-    Takeover,
 }
 
 impl Cli {
@@ -81,9 +81,6 @@ impl Cli {
     }
 
     fn source_or(&self, database_url: Option<OsString>) -> Result<Source, UsageError> {
-        if self.reboot {
-            return Err(UsageError::Takeover);
-        }
         if !self.surplus.is_empty() {
             return Err(UsageError::SeveralSources);
         }
@@ -151,8 +148,7 @@ mod tests {
     }
 
     #[test]
-    fn takeover_a_second_source_and_half_an_address_are_refused() {
-        assert_eq!(parse("lockkeeper -R a.ini").unwrap().source_or(None), Err(UsageError::Takeover));
+    fn second_source_and_half_an_address_are_refused() {
         assert_eq!(parse("lockkeeper a.ini b.ini").unwrap().source_or(None), Err(UsageError::SeveralSources));
         for listen in ["6432", ":6432", "::1", "localhost:99999"] {
             assert!(parse(&format!("lockkeeper --listen {listen}")).is_err(), "{listen}");

@@ -73,28 +73,45 @@ impl Detached {
     }
 }
 
-/// The file that holds this process's id. Dropping it removes the file.
+/// The file that holds this process's id. Dropping it removes the file, unless that names another by then.
 #[derive(Debug)]
 pub struct Pidfile(PathBuf);
 
 impl Pidfile {
-    /// Refuses a file that names a live process, and replaces one left by a dead process.
-    pub fn create(path: &Path) -> io::Result<Self> {
+    /// Refuses a file that names a live process, and replaces one left by a dead process or by `predecessor`.
+    pub fn create(path: &Path, predecessor: Option<u32>) -> io::Result<Self> {
         let create = || {
-            remove_if_stale(path)?;
-            let mut file = File::create_new(path)?;
-            let guard = Self(path.to_owned());
-            file.write_all(format!("{}\n", process::id()).as_bytes())?;
-            Ok(guard)
+            if predecessor.is_none_or(|pid| !names(path, pid)) {
+                remove_if_stale(path)?;
+                File::create_new(path)?;
+            }
+            write_own_pid(path).map(|()| Self(path.to_owned()))
         };
         create().map_err(|error| explain(error, format!("cannot create pidfile {}", path.display())))
+    }
+
+    /// After a process that meant to take over has failed.
+    pub fn restore(&self) {
+        if let Err(error) = write_own_pid(&self.0) {
+            tracing::warn!("cannot write pidfile {}: {error}", self.0.display());
+        }
     }
 }
 
 impl Drop for Pidfile {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.0);
+        if names(&self.0, process::id()) {
+            let _ = fs::remove_file(&self.0);
+        }
     }
+}
+
+fn names(path: &Path, pid: u32) -> bool {
+    fs::read_to_string(path).is_ok_and(|text| text.trim() == pid.to_string())
+}
+
+fn write_own_pid(path: &Path) -> io::Result<()> {
+    fs::write(path, format!("{}\n", process::id()))
 }
 
 fn remove_if_stale(path: &Path) -> io::Result<()> {
@@ -107,7 +124,10 @@ fn remove_if_stale(path: &Path) -> io::Result<()> {
         let pid = pid.ok_or_else(|| io::Error::other("it exists and holds something other than a process id"))?;
         // In a container each run gets the same id, so our own is a leftover.
         if pid != rustix::process::getpid() && test_kill_process(pid) != Err(Errno::SRCH) {
-            return Err(io::Error::other(format!("process {} is still running; stop it first", text.trim())));
+            return Err(io::Error::other(format!(
+                "process {} is still running; stop it first, take over from it with -R, or give this one its own pidfile",
+                text.trim()
+            )));
         }
     }
     fs::remove_file(path)
@@ -122,6 +142,8 @@ pub enum State<'a> {
     Stopping,
     /// A line for `systemctl status`.
     Status(&'a str),
+    /// This process has taken over.
+    MainPid(u32),
 }
 
 /// Does nothing unless systemd started the process and asked to be told.
@@ -133,6 +155,7 @@ pub fn notify(state: State<'_>) {
         }
         State::Stopping => sd_notify::notify(&[NotifyState::Stopping]),
         State::Status(line) => sd_notify::notify(&[NotifyState::Status(line)]),
+        State::MainPid(pid) => sd_notify::notify(&[NotifyState::MainPid(pid)]),
     };
     if let Err(error) = sent {
         tracing::warn!("cannot notify systemd: {error}");
@@ -153,10 +176,10 @@ mod tests {
         let path = folder.path().join("pid");
         let mut other = process::Command::new("cat").stdin(process::Stdio::piped()).spawn().unwrap();
         fs::write(&path, format!("{}\n", other.id())).unwrap();
-        assert!(Pidfile::create(&path).unwrap_err().to_string().contains("still running"));
+        assert!(Pidfile::create(&path, None).unwrap_err().to_string().contains("still running"));
 
         other.wait().unwrap();
-        let pidfile = Pidfile::create(&path).unwrap();
+        let pidfile = Pidfile::create(&path, None).unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), format!("{}\n", process::id()));
         drop(pidfile);
         assert!(!path.exists());
@@ -166,7 +189,7 @@ mod tests {
     fn a_file_that_is_no_pidfile_is_left_alone() {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, "precious").unwrap();
-        assert!(Pidfile::create(file.path()).is_err());
+        assert!(Pidfile::create(file.path(), None).is_err());
         assert_eq!(fs::read_to_string(&file).unwrap(), "precious");
     }
 

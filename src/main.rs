@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use lockkeeper::admin;
 use lockkeeper::cli::Cli;
-use lockkeeper::config::Source;
+use lockkeeper::config::{Settings, Source};
 use lockkeeper::daemon::{self, Detached, Pidfile, State};
+use lockkeeper::handover::{self, Handover, Rendezvous, Sockets, Takeover};
 use lockkeeper::logging::{self, Logging};
-use lockkeeper::net::Listener;
+use lockkeeper::net::{Address, Listener};
 use lockkeeper::pool::{Pooler, Shutdown};
-use lockkeeper::proxy::Proxy;
+use lockkeeper::proxy::{Accepting, Proxy};
 use lockkeeper::setup::Setup;
 use lockkeeper::threads::{Threads, run_vital};
 use tokio::signal::unix::{SignalKind, signal};
@@ -36,6 +37,15 @@ fn start(cli: &Cli) -> Result<()> {
     let descriptors = daemon::raise_file_limit();
     // Before any other file is read, so that what loads now also loads at a reload.
     config.settings.user.as_deref().filter(|_| !cli.check).map(daemon::switch_user).transpose()?;
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let rendezvous = Rendezvous::new(&source, &config)?;
+    if cli.upgrade {
+        runtime()?
+            .block_on(handover::request_upgrade(&rendezvous))
+            .map_err(|error| format!("cannot upgrade: {error}"))?;
+        logging::print("A new process has taken over.");
+        return Ok(());
+    }
     // Before the log starts, since a fork would lose its threads.
     let detached = (cli.daemon && !cli.check).then(daemon::detach).transpose()?;
     let logging = Logging::init(cli.quiet);
@@ -46,31 +56,68 @@ fn start(cli: &Cli) -> Result<()> {
     }
     let settings = setup.settings();
     logging.apply(settings)?;
-    let _pidfile = settings.pidfile.as_deref().map(Pidfile::create).transpose()?;
     for key in setup.config.no_effect_keys() {
         logging::note_no_effect(key);
     }
     if let Some(limit) = descriptors.filter(|&limit| limit < settings.max_client_conn as u64) {
         tracing::warn!("the limit of {limit} open files is below max_client_conn, and will be reached first");
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = run_vital("the control thread", || runtime.block_on(serve(setup, source, logging, detached)));
+    let runtime = runtime()?;
+    let serving = serve(setup, source, logging, detached, rendezvous, cli.takeover);
+    let result = run_vital("the control thread", || runtime.block_on(serving));
     // The workers use its timers until the process is gone.
     std::mem::forget(runtime);
     result
 }
 
-async fn serve(setup: Setup, source: Source, logging: Logging, detached: Option<Detached>) -> Result<()> {
+type Claims = (Vec<Listener>, Option<Listener>, Option<Pidfile>);
+
+/// All that no two instances can have. A `predecessor` has lent its own sockets.
+fn claim(settings: &Settings, inherited: &Sockets, predecessor: Option<u32>) -> Result<Claims> {
+    let pidfile = settings.pidfile.as_deref().map(|path| Pidfile::create(path, predecessor)).transpose()?;
+    let listeners = Listener::bind_all(settings, &inherited.listeners)?;
+    let bind_http = |address| {
+        Listener::bind(Address::Tcp(address), settings, inherited.http.as_slice())
+            .map_err(|error| format!("cannot listen on {address} (http_listen): {error}"))
+    };
+    Ok((listeners, settings.http_listen.map(bind_http).transpose()?, pidfile))
+}
+
+async fn serve(
+    setup: Setup,
+    source: Source,
+    logging: Logging,
+    detached: Option<Detached>,
+    rendezvous: Rendezvous,
+    takes_over: bool,
+) -> Result<()> {
     let (mut hangup, mut interrupt, mut terminate) =
         (signal(SignalKind::hangup())?, signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (mut quit, mut pause, mut resume) =
         (signal(SignalKind::quit())?, signal(SignalKind::user_defined1())?, signal(SignalKind::user_defined2())?);
     let config = setup.config.clone();
-    let listeners = Listener::bind_all(&config.settings)?;
+    let explain = |error| format!("cannot take over: {error}");
+    let running = if takes_over { Takeover::begin(&rendezvous).await.map_err(explain)? } else { None };
+    let (takeover, inherited) = running.unzip();
+    let inherited: Sockets = inherited.unwrap_or_default();
+    let (listeners, http, pidfile) = match claim(&config.settings, &inherited, takeover.as_ref().map(Takeover::pid)) {
+        Ok(claims) => claims,
+        Err(error) => {
+            if let Some(takeover) = takeover {
+                takeover.fail(error.to_string()).await;
+            }
+            return Err(error);
+        }
+    };
+    drop((inherited.listeners, inherited.http));
+    let (errands, to_do) = tokio::sync::mpsc::unbounded_channel();
     let pooler = Pooler::start(setup, Threads::start(&config.settings)?);
-    let proxy = Proxy::start(pooler, listeners, source, logging, admin::serve_console);
-    admin::start(&proxy).await?;
-    for listener in &proxy.listeners {
+    let proxy = Proxy::start(pooler, (listeners, http), errands, source, logging, admin::serve_console);
+    let handover = Handover::start(proxy.clone(), to_do, rendezvous, inherited.rendezvous, pidfile, takeover);
+    let mut handover = handover.await.map_err(explain)?;
+    proxy.set_accepting(Accepting::Yes);
+    admin::start(&proxy)?;
+    for listener in proxy.listeners().0 {
         tracing::info!("listening on {}", listener.address);
     }
     if let Some(url) = config.application_url() {
@@ -83,11 +130,26 @@ async fn serve(setup: Setup, source: Source, logging: Logging, detached: Option<
     daemon::notify(State::Ready);
 
     // A second request to stop does not wait.
-    let stop = |how| proxy.shut_down(if proxy.pooler.shutdown().is_some() { Shutdown::Immediate } else { how });
-    let mut stopped = std::pin::pin!(proxy.stopped());
+    let tunnels = handover.tunnels();
+    let stop = |how| {
+        let how = if proxy.pooler.shutdown().is_some() { Shutdown::Immediate } else { how };
+        if how == Shutdown::Immediate {
+            tunnels.cut();
+        }
+        proxy.shut_down(how);
+    };
+    let mut stopped = std::pin::pin!(async {
+        proxy.stopped().await;
+        tunnels.closed().await;
+    });
+    let mut replaced = std::pin::pin!(handover.run());
     loop {
         tokio::select! {
             () = &mut stopped => return Ok(()),
+            result = &mut replaced => {
+                tracing::info!("the new process has everything, and this one exits");
+                return Ok(result?);
+            }
             _ = hangup.recv() => drop(proxy.reload()),
             _ = terminate.recv() => stop(Shutdown::WaitForClients),
             _ = interrupt.recv() => stop(Shutdown::WaitForServers),

@@ -1,10 +1,22 @@
 //! Counters that cost a worker no shared cache line and no locked instruction.
 
+use std::collections::BTreeMap;
 use std::ops::{Add, Index, Sub};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Count {
+macro_rules! counts {
+    ($($name:ident),+ $(,)?) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Count {
+            $($name),+
+        }
+
+        /// A new process takes the counts over by these names.
+        const NAMED: &[(&str, Count)] = &[$((stringify!($name), Count::$name)),+];
+    };
+}
+
+counts! {
     Assignments,
     Transactions,
     Queries,
@@ -30,7 +42,7 @@ pub enum Count {
     Connects,
 }
 
-const COUNTS: usize = Count::Connects as usize + 1;
+const COUNTS: usize = NAMED.len();
 
 /// Only one thread may add to these. Any may read them.
 #[derive(Debug, Default)]
@@ -44,6 +56,12 @@ impl Counters {
         counter.store(counter.load(Ordering::Relaxed).wrapping_add(amount), Ordering::Relaxed);
     }
 
+    pub fn add_saved(&self, saved: &BTreeMap<String, u64>) {
+        for &(name, count) in NAMED {
+            self.add(count, saved.get(name).copied().unwrap_or(0));
+        }
+    }
+
     pub fn read(&self) -> Totals {
         Totals(std::array::from_fn(|index| self.0[index].load(Ordering::Relaxed)))
     }
@@ -51,6 +69,12 @@ impl Counters {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Totals([u64; COUNTS]);
+
+impl Totals {
+    pub fn save(&self) -> BTreeMap<String, u64> {
+        NAMED.iter().filter(|(_, count)| self[*count] > 0).map(|&(name, count)| (name.into(), self[count])).collect()
+    }
+}
 
 impl Index<Count> for Totals {
     type Output = u64;

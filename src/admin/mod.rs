@@ -13,7 +13,7 @@ pub use http::check_health;
 use crate::proxy::Proxy;
 use crate::threads::vital;
 
-pub async fn start(proxy: &Arc<Proxy>) -> io::Result<()> {
+pub fn start(proxy: &Arc<Proxy>) -> io::Result<()> {
     proxy.pooler.threads.spawn(vital("the averaging of statistics", views::take_averages(proxy.pooler.clone())));
-    http::start(proxy).await
+    http::start(proxy)
 }

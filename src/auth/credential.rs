@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
 
 use super::scram::{ScramKeys, Verifier, crypto};
+use crate::saved;
 
 /// The form in which a secret is stored. It decides which methods can use it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +57,21 @@ impl Credential {
         let password =
             Password { bytes: password.to_vec(), for_clients: Mutex::default(), for_servers: Mutex::default() };
         Self(Arc::new(Secret::Plain(password)))
+    }
+
+    pub fn save(&self) -> saved::Credential {
+        match &*self.0 {
+            Secret::Plain(password) => saved::Credential::Password(saved::bytes(&password.bytes)),
+            Secret::Md5(hash) => saved::Credential::Hashed(format!("md5{hash}")),
+            Secret::Scram(verifier) => saved::Credential::Hashed(verifier.spell()),
+        }
+    }
+
+    pub fn load(saved: &saved::Credential) -> Self {
+        match saved {
+            saved::Credential::Password(password) => Self::plain(password),
+            saved::Credential::Hashed(text) => Self::parse(text.as_bytes()),
+        }
     }
 
     pub fn kind(&self) -> CredentialKind {

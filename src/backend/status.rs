@@ -7,6 +7,7 @@ use super::room::IDENTITY;
 use super::{Backend, QueryError};
 use crate::catalog::PRELUDE;
 use crate::net::Address;
+use crate::saved;
 use crate::session::READ_COMMITTED;
 
 const ROLE: &str = "pg_is_in_recovery(), current_setting('default_transaction_read_only')::bool, \
@@ -98,5 +99,19 @@ impl Status {
 
     pub fn timeline(&self) -> Option<u32> {
         self.history.map(|history| history.timeline)
+    }
+}
+
+impl Status {
+    pub fn save(&self) -> saved::ServerStatus {
+        let Status { is_standby, is_read_only, is_forwarded, .. } = *self;
+        let history = self.history.map(|history| (history.system, history.timeline));
+        saved::ServerStatus { identity: saved::bytes(&self.identity), is_standby, is_read_only, is_forwarded, history }
+    }
+
+    pub fn load(saved: &saved::ServerStatus) -> Status {
+        let saved::ServerStatus { is_standby, is_read_only, is_forwarded, .. } = *saved;
+        let history = saved.history.map(|(system, timeline)| History { system, timeline, ..History::default() });
+        Status { identity: saved.identity.to_vec(), is_standby, is_read_only, is_forwarded, history }
     }
 }

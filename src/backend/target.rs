@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::auth::{Credential, ScramKeys};
 use crate::config::{ChannelBinding, HostName, SslMode};
 use crate::net::Address;
+use crate::saved;
 use crate::session::Vars;
 use crate::tls::Connector;
 
@@ -30,6 +31,14 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    pub fn save(&self) -> saved::Endpoint {
+        saved::Endpoint { host: self.host.clone(), port: self.port, address: self.address.save() }
+    }
+
+    pub fn load(saved: &saved::Endpoint) -> Endpoint {
+        Endpoint { host: saved.host.clone(), port: saved.port, address: Address::load(&saved.address) }
+    }
+
     pub fn name(&self) -> HostName {
         HostName { host: self.host.clone(), port: self.port }
     }

@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use socket2::SockAddr;
 
+use crate::saved;
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Address {
     Tcp(SocketAddr),
@@ -19,6 +21,20 @@ impl Address {
     /// The socket for this port in a directory.
     pub fn unix(directory: &Path, port: u16) -> Address {
         Address::Unix(Arc::new(directory.join(format!(".s.PGSQL.{port}"))))
+    }
+
+    pub fn save(&self) -> saved::Address {
+        match self {
+            Address::Tcp(address) => saved::Address::Tcp(*address),
+            Address::Unix(path) => saved::Address::Unix(path.to_path_buf()),
+        }
+    }
+
+    pub fn load(saved: &saved::Address) -> Address {
+        match saved {
+            saved::Address::Tcp(address) => Address::Tcp(*address),
+            saved::Address::Unix(path) => Address::Unix(Arc::new(path.clone())),
+        }
     }
 
     pub fn ip(&self) -> Option<IpAddr> {

@@ -11,9 +11,10 @@ use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio_util::codec::Decoder;
 
-use super::Stream;
 use super::options::{Delivery, delivery};
+use super::{Socket, Stream};
 use crate::config::Settings;
+use crate::saved::{self, Loader, Saver};
 use crate::threads::Batched;
 use crate::wire::CodecError;
 
@@ -298,5 +299,34 @@ impl Connection {
                 return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed").into());
             }
         }
+    }
+}
+
+/// For a new process.
+impl Connection {
+    /// Call this before it is saved, from the task that has it.
+    pub fn unwatch(&mut self) {
+        self.leave_batch();
+        self.stream.socket_mut().unwatch();
+    }
+
+    /// The keys of a TLS connection cannot move, so the other process gets a tunnel to it.
+    pub fn save(&self, saver: &mut Saver) -> io::Result<saved::Connection> {
+        let socket = match &self.stream {
+            Stream::Plain(socket) => saver.descriptor(socket.fd()?)?,
+            Stream::Tls(_) => saver.tunnel()?,
+        };
+        let unsent = self.outbox.as_deref().map(saved::bytes).unwrap_or_default();
+        Ok(saved::Connection { socket, unread: saved::bytes(&self.inbox), unsent })
+    }
+
+    pub fn load(saved: saved::Connection, loader: &mut Loader) -> io::Result<Connection> {
+        let outbox = (!saved.unsent.is_empty()).then(|| Box::new(saved.unsent.into()));
+        Ok(Connection {
+            inbox: if saved.unread.is_empty() { BytesMut::new() } else { saved.unread.into() },
+            is_timeout_lifted: outbox.is_some(),
+            outbox,
+            ..Connection::new(Stream::Plain(Socket::accepted(loader.descriptor(saved.socket)?)))
+        })
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 
@@ -24,20 +24,28 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// One for each address in the settings, and one for the Unix socket.
-    pub fn bind_all(settings: &Settings) -> io::Result<Vec<Listener>> {
-        let mut listeners = Listener::bind_tcp(settings)?;
+    /// One for each address in the settings, and one for the Unix socket. Those that are `inherited` from another
+    /// process are used again.
+    pub fn bind_all(settings: &Settings, inherited: &[Listener]) -> io::Result<Vec<Listener>> {
+        let mut listeners = Listener::bind_tcp(settings, inherited)?;
         if let Some(directory) = &settings.unix_socket_dir {
             let address = Address::unix(directory, settings.listen_port);
-            let explain =
-                |error: io::Error| io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"));
-            listeners.push(Listener::bind(address.clone(), settings).map_err(explain)?);
+            let explain = |error: io::Error| {
+                let is_twin = settings.so_reuseport && error.kind() == io::ErrorKind::AddrInUse;
+                let hint = if is_twin {
+                    "; so_reuseport shares only TCP ports, so give each process its own unix_socket_dir, or take over with -R"
+                } else {
+                    ""
+                };
+                io::Error::new(error.kind(), format!("cannot listen on {address}: {error}{hint}"))
+            };
+            listeners.push(Listener::bind(address.clone(), settings, inherited).map_err(explain)?);
         }
         Ok(listeners)
     }
 
     /// As in PgBouncer and PostgreSQL, an address that this machine lacks is passed over if another works.
-    fn bind_tcp(settings: &Settings) -> io::Result<Vec<Listener>> {
+    fn bind_tcp(settings: &Settings, inherited: &[Listener]) -> io::Result<Vec<Listener>> {
         let port = settings.listen_port;
         let explain = |host: &str, error: io::Error| {
             io::Error::new(error.kind(), format!("cannot listen on {host}:{port}: {error}"))
@@ -59,7 +67,7 @@ impl Listener {
                 *other == address || (other.ip().is_unspecified() && other.is_ipv4() == address.is_ipv4())
             };
             if !bound.iter().any(covers) {
-                match Listener::bind(Address::Tcp(address), settings) {
+                match Listener::bind(Address::Tcp(address), settings, inherited) {
                     Ok(listener) => listeners.push(listener),
                     Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(explain(host, error)),
                     Err(error) => {
@@ -80,13 +88,22 @@ impl Listener {
         Ok(listeners)
     }
 
-    fn bind(mut address: Address, settings: &Settings) -> io::Result<Listener> {
+    fn open(address: &Address, settings: &Settings, inherited: &[Listener]) -> io::Result<Arc<socket2::Socket>> {
+        if let Some(same) = inherited.iter().find(|listener| listener.address == *address) {
+            return Ok(same.socket.clone());
+        }
         let raw = address.raw()?;
         let open = || socket2::Socket::new(raw.domain(), Type::STREAM.nonblocking(), None);
         let socket = open()?;
         if address.ip().is_some() {
+            // A wider or a narrower address on their port can be bound only so, while the old process listens.
+            let rivals = inherited.iter().filter(|other| other.address.host_and_port().1 == address.host_and_port().1);
+            let rivals: Vec<_> = rivals.collect();
+            for rival in &rivals {
+                rival.socket.set_reuse_port(true)?;
+            }
             socket.set_reuse_address(true)?;
-            socket.set_reuse_port(settings.so_reuseport)?;
+            socket.set_reuse_port(settings.so_reuseport || !rivals.is_empty())?;
             raw.is_ipv6().then(|| socket.set_only_v6(true)).transpose()?;
         }
         if let Some(file) = address.file().filter(|_| {
@@ -97,6 +114,14 @@ impl Listener {
             fs::remove_file(file)?;
         }
         socket.bind(&raw)?;
+        Ok(Arc::new(socket))
+    }
+
+    pub fn bind(mut address: Address, settings: &Settings, inherited: &[Listener]) -> io::Result<Listener> {
+        let socket = Listener::open(&address, settings, inherited)?;
+        if address.ip().is_some() {
+            socket.set_reuse_port(settings.so_reuseport)?;
+        }
         if let Some(file) = address.file() {
             let mode = settings.unix_socket_mode;
             // Three digits that, read as decimal, come to more than permission bits.
@@ -115,10 +140,18 @@ impl Listener {
             }
         }
         address = socket.local_addr()?.as_socket().map_or(address, Address::Tcp);
-        let listener = Listener { socket: Arc::new(socket), address };
+        let listener = Listener { socket, address };
         listener.tune(settings)?;
         listener.socket.listen(settings.listen_backlog.try_into().unwrap_or(i32::MAX))?;
         Ok(listener)
+    }
+
+    pub fn inherit(fd: OwnedFd, address: Address) -> Listener {
+        Listener { socket: Arc::new(fd.into()), address }
+    }
+
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
     }
 
     pub fn tune(&self, settings: &Settings) -> io::Result<()> {
@@ -145,6 +178,12 @@ impl Listener {
 pub struct Acceptor {
     socket: Socket,
     pub listener: Listener,
+}
+
+impl Drop for Acceptor {
+    fn drop(&mut self) {
+        self.socket.unwatch();
+    }
 }
 
 impl Acceptor {

@@ -38,7 +38,7 @@ fn is_pending<T>(result: &io::Result<T>) -> bool {
 
 impl Socket {
     /// `fd` must not block.
-    pub(super) fn accepted(fd: OwnedFd) -> Socket {
+    pub fn accepted(fd: OwnedFd) -> Socket {
         Socket(State::Unwatched { fd, is_new: true })
     }
 
@@ -79,17 +79,28 @@ impl Socket {
         access(&SockRef::from(&self.fd()?))
     }
 
-    #[cold]
-    fn move_here(&mut self) -> io::Result<()> {
-        let fd = match std::mem::replace(&mut self.0, State::Lost) {
+    fn take_fd(&mut self) -> io::Result<OwnedFd> {
+        match std::mem::replace(&mut self.0, State::Lost) {
             State::OnWorker(watch, fd) => {
                 watch.leave(fd.as_fd());
-                fd
+                Ok(fd)
             }
-            State::OnControl(stream) => stream.into_std()?.into(),
-            State::Unwatched { fd, .. } => fd,
-            State::Lost => return Err(io::ErrorKind::NotConnected.into()),
-        };
+            State::OnControl(stream) => Ok(stream.into_std()?.into()),
+            State::Unwatched { fd, .. } => Ok(fd),
+            State::Lost => Err(io::ErrorKind::NotConnected.into()),
+        }
+    }
+
+    /// Closing it takes it out of its event loop only if no other process has it open.
+    pub fn unwatch(&mut self) {
+        if let Ok(fd) = self.take_fd() {
+            self.0 = State::Unwatched { fd, is_new: false };
+        }
+    }
+
+    #[cold]
+    fn move_here(&mut self) -> io::Result<()> {
+        let fd = self.take_fd()?;
         self.0 = match threads::current_worker() {
             Some(worker) => Watch::new(worker, &fd).map(|watch| State::OnWorker(watch, fd))?,
             None => State::OnControl(Box::new(TcpStream::from_std(fd.into())?)),

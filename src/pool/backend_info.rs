@@ -9,9 +9,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::server::Server;
 use super::{Client, Placement, Pool};
-use crate::backend::{Backend, CancelKey};
+use crate::backend::{Backend, CancelKey, Endpoint};
 use crate::clock::{AtomicMoment, Moment};
 use crate::net::Address;
+use crate::saved;
 use crate::session::{Holdings, Pins};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,6 +36,10 @@ pub struct BackendInfo {
     abandonment: CancellationToken,
     pub local_address: Option<Address>,
     pub tls: Option<String>,
+    /// The older process that has it, or that passes its bytes.
+    pub old_process: Option<u32>,
+    /// That process has it.
+    pub is_remote: bool,
     pub connected: Moment,
     pub holdings: Arc<Mutex<Holdings>>,
     pub activity: Activity,
@@ -88,11 +93,71 @@ impl BackendInfo {
             abandonment: backend.abandonment.clone(),
             local_address: stream.socket().local_address(),
             tls: stream.tls().map(crate::tls::describe),
+            old_process: None,
+            is_remote: false,
             connected: now,
             server,
             holdings: backend.link.holdings().clone(),
             activity: Activity { used: AtomicMoment::new(now), state, ..Activity::default() },
         }
+    }
+
+    pub fn save(&self) -> saved::BackendInfo {
+        saved::BackendInfo {
+            id: self.id,
+            database: self.database.clone(),
+            user: self.user.clone(),
+            dbname: self.dbname.clone(),
+            server: saved::bytes(&self.server.identity),
+            endpoint: self.key.endpoint.save(),
+            pid: self.pid,
+            cancel_key: self.key.key.clone(),
+            local_address: self.local_address.as_ref().map(Address::save),
+            tls: self.tls.clone(),
+            carrier: self.old_process.or(self.tls.is_some().then(std::process::id)),
+            connected: self.connected,
+            client: self.client(),
+            pins: self.pins().names().collect(),
+            pinned_since: self.activity.pinned_since.get(),
+            is_set_aside: self.activity.is_set_aside.load(Ordering::Relaxed),
+            notes: self.holdings.lock().save(),
+        }
+    }
+
+    /// `owner` is the process that has it, unless this one does.
+    pub(super) fn load(
+        saved: &saved::BackendInfo,
+        pool: &Pool,
+        holdings: Arc<Mutex<Holdings>>,
+        abandonment: CancellationToken,
+        owner: Option<u32>,
+    ) -> Arc<BackendInfo> {
+        let tls = pool.config().target.tls.clone().filter(|_| saved.tls.is_some());
+        let key = CancelKey { endpoint: Endpoint::load(&saved.endpoint), key: saved.cancel_key.clone(), tls };
+        let info = BackendInfo {
+            id: saved.id,
+            database: saved.database.clone(),
+            user: saved.user.clone(),
+            dbname: saved.dbname.clone(),
+            pid: saved.pid,
+            key: Arc::new(key),
+            local_address: saved.local_address.as_ref().map(Address::load),
+            tls: saved.tls.clone(),
+            old_process: owner.or(saved.carrier),
+            is_remote: owner.is_some(),
+            connected: saved.connected,
+            server: pool.database.pooler.server(saved.server.to_vec()),
+            holdings,
+            abandonment,
+            activity: Activity::default(),
+        };
+        info.set_state(BackendState::Upkeep);
+        info.set_pins(Pins::load(&saved.pins), saved.pinned_since);
+        info.activity.is_set_aside.store(saved.is_set_aside, Ordering::Relaxed);
+        if let Some(client) = saved.client {
+            info.set_client(client, Moment::now());
+        }
+        Arc::new(info)
     }
 
     pub fn pid(&self) -> u32 {

@@ -11,7 +11,8 @@ use tokio::sync::oneshot;
 use super::accounts::Recipient;
 use super::{Clean, Database, Deposal, Lease, User, keys};
 use crate::clock::{AtomicMoment, Moment};
-use crate::net::Address;
+use crate::net::{Address, Connection};
+use crate::saved;
 use crate::session::{Note, Subscription, Vars};
 use crate::wire::Report;
 use crate::wire::startup::Replication;
@@ -82,6 +83,10 @@ pub struct Presence {
     backend: AtomicU64,
     /// When it last read a plain table, and no check followed.
     pub read_unchecked: AtomicMoment,
+    /// The older process that has it, or that passes its bytes. Zero is none.
+    old_process: AtomicU32,
+    /// That process has it.
+    is_remote: AtomicBool,
     has_mail: AtomicBool,
     mail: Mutex<Mail>,
 }
@@ -185,6 +190,77 @@ impl Client {
             self.take_mail().map_or(Poll::Pending, |(_, orders)| Poll::Ready(orders))
         })
         .await
+    }
+}
+
+/// Between processes.
+impl Client {
+    /// `connection` is given if that moves too.
+    pub fn save(&self, connection: Option<&Connection>) -> saved::ClientInfo {
+        let needs_tunnel = connection.is_some_and(|connection| connection.stream.tls().is_some());
+        saved::ClientInfo {
+            id: self.id,
+            key: self.key,
+            has_long_key: self.has_long_key,
+            database: self.database.name.clone(),
+            user: self.user.name.clone(),
+            address: self.address.save(),
+            local_address: self.local_address.save(),
+            tls: self.tls.as_deref().map(Into::into),
+            is_logical: self.replication.map(|kind| kind == Replication::Logical),
+            connected: self.connected,
+            requested: self.requested.get(),
+            parameters: self.presence.mail.lock().parameters.filter(|name| name == b"application_name").save(),
+            carrier: self.old_process().or(needs_tunnel.then(std::process::id)),
+        }
+    }
+
+    pub(super) fn load(saved: &saved::ClientInfo, database: Arc<Database>, user: Arc<User>) -> Client {
+        Client {
+            id: saved.id,
+            key: saved.key,
+            has_long_key: saved.has_long_key,
+            database,
+            user,
+            address: Address::load(&saved.address),
+            local_address: Arc::new(Address::load(&saved.local_address)),
+            tls: saved.tls.as_deref().map(Into::into),
+            replication: saved.is_logical.map(|is| if is { Replication::Logical } else { Replication::Physical }),
+            connected: saved.connected,
+            requested: AtomicMoment::new(saved.requested),
+            statements: Default::default(),
+            presence: Default::default(),
+        }
+    }
+
+    fn note_place(&self, saved: &saved::ClientInfo, old_process: Option<u32>, is_remote: bool) {
+        self.requested.set(saved.requested);
+        self.set_parameters(Vars::load(&saved.parameters));
+        self.set_state(ClientState::Idle);
+        self.presence.old_process.store(old_process.unwrap_or(0), Ordering::Relaxed);
+        self.presence.is_remote.store(is_remote, Ordering::Relaxed);
+    }
+
+    pub fn note_arrival(&self, saved: &saved::ClientInfo) {
+        self.note_place(saved, saved.carrier, false);
+    }
+
+    /// `process` still has it.
+    pub fn note_remaining(&self, saved: &saved::RemainingClient, process: u32) {
+        self.note_place(&saved.info, Some(process), true);
+        match saved.backend {
+            Some(backend) => self.set_backend(backend),
+            None if saved.is_waiting => self.set_state(ClientState::Waiting),
+            None => {}
+        }
+    }
+
+    pub fn old_process(&self) -> Option<u32> {
+        Some(self.presence.old_process.load(Ordering::Relaxed)).filter(|pid| *pid != 0)
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.presence.is_remote.load(Ordering::Relaxed)
     }
 }
 

@@ -10,9 +10,12 @@ use parking_lot::Mutex;
 use super::accounts::{CapId, Count, Limit};
 use super::admission::Awaited;
 use super::route::Rules;
-use super::{Admission, BackendInfo, HoldTimes, Order, Plan, Pool, PoolConfig, Pooler, Route, SharedListeners};
+use super::{
+    Admission, BackendInfo, HoldTimes, IS_HANDING_OVER, Order, Plan, Pool, PoolConfig, Pooler, Route, SharedListeners,
+};
 use crate::clock::{AtomicMoment, Moment};
-use crate::config::{DatabaseEntry, Dialect, HostTarget, LoadBalance, SessionAttrs};
+use crate::config::{DatabaseEntry, Dialect, HostTarget, LoadBalance, PoolMode, SessionAttrs};
+use crate::saved;
 use crate::session::Pins;
 use crate::setup::Setup;
 use crate::stats::{self, Counters, Totals};
@@ -106,7 +109,7 @@ impl Database {
     }
 
     /// With those of pools that have been replaced.
-    pub(super) fn all_backends(&self) -> Vec<Arc<BackendInfo>> {
+    pub fn all_backends(&self) -> Vec<Arc<BackendInfo>> {
         let former = self.tenants.lock().former.clone();
         former.iter().flat_map(|pool| pool.backends()).chain(self.backends()).collect()
     }
@@ -245,7 +248,7 @@ impl Database {
     }
 
     pub(super) fn allows_upkeep(&self, now: Moment) -> bool {
-        now >= self.upkeep_resumes.get()
+        now >= self.upkeep_resumes.get() && !IS_HANDING_OVER.load(Ordering::Relaxed)
     }
 
     /// Replaces its pools, so that nothing survives that they have learnt about the server's database.
@@ -314,5 +317,55 @@ impl Database {
             }
             !is_gone
         });
+    }
+}
+
+/// For a new process.
+impl Database {
+    pub fn save(&self) -> saved::Database {
+        let (home, hosts) = self.route.save();
+        saved::Database {
+            name: self.name.clone(),
+            pools: self.pools().iter().map(|pool| pool.save()).collect(),
+            home,
+            hosts,
+        }
+    }
+
+    /// Before it has a backend.
+    pub fn load(self: &Arc<Self>, saved: &saved::Database) {
+        self.route.load(saved);
+        self.load_pools(&saved.pools);
+    }
+
+    pub fn add_saved(self: &Arc<Self>, saved: &saved::Counts) {
+        self.counters().add_saved(&saved.counters);
+        self.hold_times.add_saved(saved);
+        self.load_pools(&saved.pools);
+    }
+
+    fn load_pools(self: &Arc<Self>, pools: &[saved::Pool]) {
+        for saved in pools {
+            if let Some(pool) = self.pool(&saved.user) {
+                pool.load(saved);
+            }
+        }
+    }
+
+    /// The plan of a client that has a backend of this server user's, in this mode. It may not be the current one.
+    pub fn plan_as(
+        self: &Arc<Self>,
+        client_user: &str,
+        server_user: &str,
+        mode: Option<PoolMode>,
+    ) -> Option<Arc<Plan>> {
+        let current = self.plan(client_user)?;
+        if current.pool.user.name == server_user && mode.is_none_or(|mode| mode == current.config.policy.mode) {
+            return Some(current);
+        }
+        let setup = self.pooler.setup();
+        let mut config = PoolConfig::new(&setup, self, setup.config.database(&self.name)?, server_user, client_user);
+        config.policy.mode = mode.unwrap_or(config.policy.mode);
+        Some(Arc::new(Plan { pool: self.pool(server_user)?, config }))
     }
 }

@@ -1,6 +1,6 @@
 //! The things that go wrong with locks: kept for the console, counted, and logged.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::Client;
 use crate::clock::Moment;
+use crate::saved;
 use crate::sql::Key;
 
 /// Of each kind, so that a flood of one cannot push out the rest.
@@ -93,6 +94,19 @@ impl LockEvent {
         }
     }
 
+    pub fn save(self) -> saved::Event {
+        let LockEvent { at, kind, database, key, name, client_id, user, application_name, addr, pid, detail } = self;
+        let (kind, key) = (kind.name().into(), key.map(Key::save));
+        saved::Event { at, kind, database, key, name, client_id, user, application_name, addr, pid, detail }
+    }
+
+    fn load(saved: saved::Event) -> Option<LockEvent> {
+        let saved::Event { at, kind, database, key, name, client_id, user, application_name, addr, pid, detail } =
+            saved;
+        let (kind, key) = (EventKind::ALL.into_iter().find(|known| known.name() == kind)?, key.map(Key::load));
+        Some(LockEvent { at, kind, database, key, name, client_id, user, application_name, addr, pid, detail })
+    }
+
     pub fn about(self, key: Option<Key>, name: Option<&[u8]>) -> LockEvent {
         LockEvent { key, name: name.map(|name| String::from_utf8_lossy(name).into_owned()), ..self }
     }
@@ -105,6 +119,15 @@ struct Log {
     second: Moment,
     logged: u32,
     unlogged: u64,
+}
+
+impl Log {
+    fn keep(&mut self, event: LockEvent) {
+        if self.recent.len() == KEPT {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(event);
+    }
 }
 
 #[derive(Debug, Default)]
@@ -120,10 +143,7 @@ impl Events {
         let not_logged = (log.logged < LOGGED_PER_SECOND).then(|| std::mem::take(&mut log.unlogged));
         log.logged += u32::from(not_logged.is_some());
         log.unlogged += u64::from(not_logged.is_none());
-        if log.recent.len() == KEPT {
-            log.recent.pop_front();
-        }
-        log.recent.push_back(event.clone());
+        log.keep(event.clone());
         drop(log);
         if let Some(not_logged) = not_logged {
             let LockEvent { kind, database, key, name, client_id, application_name, addr, pid, detail, .. } = event;
@@ -150,6 +170,16 @@ impl Events {
         events
     }
 
+    /// For those of an older process, which has logged them.
+    pub fn add_saved(&self, counts: &BTreeMap<String, u64>, events: Vec<saved::Event>) {
+        for kind in EventKind::ALL {
+            self.0[kind as usize].lock().count += counts.get(kind.name()).copied().unwrap_or(0);
+        }
+        for event in events.into_iter().filter_map(LockEvent::load) {
+            self.0[event.kind as usize].lock().keep(event);
+        }
+    }
+
     pub fn count(&self, kind: EventKind) -> u64 {
         self.0[kind as usize].lock().count
     }
@@ -169,6 +199,13 @@ impl HoldTimes {
     pub fn observe(&self, held: Duration) {
         self.counts[HOLD_BUCKETS.partition_point(|&bound| bound < held.as_secs_f64())].fetch_add(1, Ordering::Relaxed);
         self.micros.fetch_add(held.as_micros() as u64, Ordering::Relaxed);
+    }
+
+    pub fn add_saved(&self, saved: &saved::Counts) {
+        for (count, more) in self.counts.iter().zip(&saved.holds) {
+            count.fetch_add(*more, Ordering::Relaxed);
+        }
+        self.micros.fetch_add(saved.hold_micros, Ordering::Relaxed);
     }
 
     /// The count in each bucket alone, with one more for the rest; and the sum.

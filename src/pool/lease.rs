@@ -1,18 +1,25 @@
 //! A backend, and its entry in the accounts. However it ends, the entry is given back.
 
+use std::io;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
+
 use super::accounts::{self, EntryId};
 use super::server::Server;
 use super::stray::{self, Visits};
-use super::{BackendInfo, BackendState, Client, Placement, Pool, PoolConfig, ServerDatabase, SharedCheck};
+use super::{
+    BackendInfo, BackendState, Client, Placement, Plan, Pool, PoolConfig, RemoteBackend, ServerDatabase, SharedCheck,
+};
 use crate::backend::Backend;
 use crate::clock::Moment;
-use crate::config::PoolMode;
-use crate::session::{AUTHORIZATION, LockGate, Origin, PinKind, Pins, Profile, ROLE, StartupProfile};
+use crate::config::{PoolMode, SslMode};
+use crate::net::Connection;
+use crate::saved::{self, Loader, Saver};
+use crate::session::{AUTHORIZATION, Link, LockGate, Origin, PinKind, Pins, Profile, ROLE, Session, StartupProfile};
 use crate::stats::Count;
 
 const SCRUB_TIMEOUT: Duration = Duration::from_secs(1);
@@ -30,6 +37,12 @@ pub struct Permit {
 
 impl Permit {
     pub(super) fn new(pool: Arc<Pool>, entry: EntryId) -> Permit {
+        Permit { pool, entry }
+    }
+
+    /// For one that another process has opened.
+    pub(super) fn for_open_connection(pool: Arc<Pool>) -> Permit {
+        let entry = pool.accounts(|accounts| accounts.add_open(pool.id()));
         Permit { pool, entry }
     }
 
@@ -303,7 +316,95 @@ impl Lease {
     }
 }
 
+/// For a new process.
+impl Lease {
+    /// `session` is its client's, if it has one.
+    pub fn save(&self, session: Option<&Session>, saver: &mut Saver) -> io::Result<saved::Backend> {
+        let target = &self.pool().config().target;
+        Ok(saved::Backend {
+            info: self.info.save(),
+            connection: self.backend.connection.save(saver)?,
+            link: self.backend.link.save(session, saver),
+            origin: self.origin.save(saver),
+            parameters: target.parameters.save(),
+            connect_query: target.connect_query.clone(),
+            is_retired: self.info.retirement().is_some(),
+            has_login_trigger: self.has_login_trigger,
+            used: self.info.activity.used.get(),
+            lock_free: self.info.activity.lock_free.get(),
+            visits: self.visits.save(),
+        })
+    }
+
+    /// It joins the pool of `plan`, in the place of `remote`.
+    pub fn load(
+        saved: saved::Backend,
+        session: Option<&Session>,
+        remote: Option<RemoteBackend>,
+        plan: &Plan,
+        loader: &mut Loader,
+    ) -> io::Result<Box<Lease>> {
+        let (Plan { pool, config }, now) = (plan, Moment::now());
+        let (target, server_database) = (&config.target, config.server_database.clone());
+        let link = Link::load(saved.link, &saved.info, session, &plan.context(&server_database, now), loader)?;
+        let (connection, origin) = (Connection::load(saved.connection, loader)?, Origin::load(saved.origin, loader)?);
+        let abandonment = CancellationToken::new();
+        let info = BackendInfo::load(&saved.info, pool, link.holdings().clone(), abandonment.clone(), None);
+        let is_same = target.dbname == info.dbname
+            && target.hosts.contains(&info.key.endpoint.name())
+            && target.parameters.save() == saved.parameters
+            && target.connect_query == saved.connect_query
+            && (target.sslmode < SslMode::Require || info.tls.is_some() || info.address().ip().is_none());
+        if saved.is_retired || !is_same {
+            info.retire("database configuration changed");
+        } else if info.old_process.is_some() {
+            info.retire("an older process passes its bytes");
+        }
+        info.activity.used.set(saved.used);
+        info.activity.shared.set(saved.used);
+        info.activity.lock_free.set(saved.lock_free);
+        info.activity.explained_until.set(if link.explains_locks() { Moment::NEVER } else { now });
+        server_database.note_server(info.address(), &info.server.identity);
+        let permit = remote.map_or_else(|| Permit::for_open_connection(pool.clone()), RemoteBackend::into_permit);
+        pool.list(permit.entry, info.clone());
+        pool.database.route.place(&info);
+        Ok(Box::new(Lease {
+            backend: Backend { connection, link, key: info.key.clone(), abandonment },
+            definitions: info.server.definitions(&info.dbname),
+            info,
+            server_database,
+            visits: Visits::load(saved.visits),
+            origin,
+            has_login_trigger: saved.has_login_trigger,
+            heard: now,
+            has_served: true,
+            has_pin_permit: false,
+            may_be_spare: true,
+            permit,
+        }))
+    }
+
+    pub(super) fn note_listening(&self) {
+        self.info.set_state(BackendState::Listening);
+        self.pool().accounts(|accounts| accounts.note_listening(self.permit.entry, Moment::now()));
+    }
+
+    /// Whether it is on another database of its server than its pool's.
+    pub fn is_misplaced(&self) -> bool {
+        self.info.dbname != self.server_database.dbname
+    }
+
+    /// The session goes on, in another process.
+    pub fn into_connection(self: Box<Self>) -> Connection {
+        self.backend.connection
+    }
+}
+
 impl Clean {
+    pub fn unwatch(&mut self) {
+        self.0.backend.connection.unwatch();
+    }
+
     pub fn into_lease(self) -> Box<Lease> {
         self.0
     }

@@ -32,6 +32,11 @@ impl Turn {
         Turn { parking, call, client, since }
     }
 
+    /// Its call, and its age.
+    pub fn place(&self) -> (u64, Moment) {
+        (self.call, self.since)
+    }
+
     /// Says whether it may look for a backend. If not, it is parked until it is told to retry.
     pub fn may_go(&self) -> bool {
         self.parking.0.get_mut(&self.call).is_none_or(|mut line| line.leader == self.client.id || self.park(&mut line))

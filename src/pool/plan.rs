@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::{Database, Pool, ServerDatabase};
 use crate::auth::Credential;
 use crate::backend::{Dialer, Target};
+use crate::clock::Moment;
 use crate::config::{ChannelBinding, DatabaseEntry, Limits, LockDetection};
-use crate::session::{Directory, Policy};
+use crate::session::{Context, Directory, Policy};
 use crate::setup::Setup;
 
 pub struct PoolConfig {
@@ -74,6 +75,16 @@ impl PoolConfig {
             is_forced,
             target,
         }
+    }
+}
+
+impl Plan {
+    /// What the state machine needs for a backend in `database`.
+    #[inline]
+    pub fn context<'a>(&'a self, database: &'a ServerDatabase, now: Moment) -> Context<'a> {
+        let (policy, registry, counters) = (&self.config.policy, &self.pool.registry, self.pool.database.counters());
+        let ServerDatabase { catalog, lock_names, .. } = database;
+        Context { now, policy, catalog, registry, lock_names, counters, directory: self }
     }
 }
 

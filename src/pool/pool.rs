@@ -12,9 +12,11 @@ use super::accounts::{Accounts, CapId, Caps, Count, EntryId, Lanes, Limit, Need,
 use super::accounts::{Recipient, Shortage, Ticket};
 use super::greeting::Greetings;
 use super::login_check::LoginChecks;
-use super::{BackendInfo, Clean, Client, Database, Order, Pace, Permit, PoolConfig, User, stray};
+use super::{BackendInfo, Clean, Client, Database, Lease, Order, Pace, Permit, PoolConfig, User, stray};
+use crate::auth::{Credential, ScramKeys};
 use crate::backend::{ConnectError, Secrets};
 use crate::clock::{AtomicMoment, Moment};
+use crate::saved;
 use crate::session::{PinKind, Profile, Registry, Vars};
 use crate::threads;
 
@@ -352,5 +354,28 @@ impl Pool {
         self.accounts(|accounts| accounts.note_retirement(self.id));
         self.close_retired();
         self.forget_refusals();
+    }
+}
+
+/// For a new process.
+impl Pool {
+    pub(super) fn save(&self) -> saved::Pool {
+        let Secrets { credential, keys } = self.learned.lock().clone();
+        saved::Pool {
+            user: self.user.name.clone(),
+            has_backends: !self.backends.lock().is_empty(),
+            credential: credential.as_ref().map(Credential::save),
+            scram_keys: keys.as_ref().map(ScramKeys::save),
+        }
+    }
+
+    pub(super) fn load(&self, saved: &saved::Pool) {
+        let credential = saved.credential.as_ref().map(Credential::load);
+        self.learn(Secrets { credential, keys: saved.scram_keys.as_ref().map(ScramKeys::load) });
+    }
+
+    /// Takes out all its spare and idle backends.
+    pub fn take_idle(&self) -> Vec<Box<Lease>> {
+        self.extract(|_| true).into_iter().map(Clean::into_lease).collect()
     }
 }

@@ -1,6 +1,6 @@
 //! All the databases, users and clients of the process.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
@@ -18,10 +18,14 @@ use crate::backend::Target;
 use crate::clock::{AtomicMoment, Moment};
 use crate::config::{FALLBACK_DATABASE, HostName};
 use crate::net::Resolver;
+use crate::saved;
 use crate::session::{MemoryBudget, Profile};
 use crate::setup::Setup;
 use crate::threads::{Threads, vital};
 use crate::wire::{Report, sqlstate};
+
+/// A new process is taking the clients and the backends. This one opens none for its own sake.
+pub static IS_HANDING_OVER: AtomicBool = AtomicBool::new(false);
 
 /// So many pids in a row are taken only if nearly all are.
 const MOST_PID_TRIES: usize = 100;
@@ -57,6 +61,8 @@ pub struct Pooler {
     hosts: Mutex<HashMap<HostKey, Weak<Host>>>,
     /// By pid.
     clients: DashMap<u32, Arc<Client>, foldhash::fast::RandomState>,
+    /// Those of an older process's clients, which are about to come.
+    expected_pids: RwLock<HashSet<u32>>,
     client_count: AtomicUsize,
     databases: RwLock<BTreeMap<String, Arc<Database>>>,
     users: Mutex<BTreeMap<String, Arc<User>>>,
@@ -94,6 +100,7 @@ impl Pooler {
             servers: Mutex::default(),
             hosts: Mutex::default(),
             clients: DashMap::default(),
+            expected_pids: RwLock::default(),
             client_count: AtomicUsize::new(0),
             databases: RwLock::default(),
             users: Mutex::default(),
@@ -159,6 +166,10 @@ impl Pooler {
     /// For clients and backends alike.
     pub fn new_id(&self) -> u64 {
         self.last_id.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub fn skip_ids_to(&self, id: u64) {
+        self.last_id.fetch_max(id, Ordering::Relaxed);
     }
 
     /// In order of name, with the console's.
@@ -262,21 +273,12 @@ impl Pooler {
     /// database's and for its user's, and zero is none. `new_key` is asked until its pid is unique.
     pub fn register(
         &self,
-        mut client: Client,
+        client: Client,
         limits: [usize; 3],
         new_key: impl Fn() -> u64,
     ) -> Result<Registered, Report> {
-        let counts = [&self.client_count, &client.database.clients, &client.user.clients]
-            .map(|count| count.fetch_add(1, Ordering::Relaxed));
-        let mut tries = 0;
-        let registered = loop {
-            // When this peer's pids have run out, one that no peer can route is better than a refusal.
-            client.key = if tries < MOST_PID_TRIES { new_key() } else { keys::new_key(0) };
-            tries += 1;
-            if let Entry::Vacant(entry) = self.clients.entry(client.pid()) {
-                break Registered(entry.insert(Arc::new(client)).clone());
-            }
-        };
+        let is_free = |key: &u64| !self.expected_pids.read().contains(&keys::pid_of(*key));
+        let (registered, counts) = self.list(client, (0..MOST_PID_TRIES).map(|_| new_key()).filter(is_free));
         let names = ["max_client_conn", "max_db_client_connections", "max_user_client_connections"];
         match (0..names.len()).find(|&index| limits[index] != 0 && counts[index] >= limits[index]) {
             Some(index) => Err(Report::fatal(
@@ -285,6 +287,29 @@ impl Pooler {
             )),
             None => Ok(registered),
         }
+    }
+
+    /// With the first of `keys` whose pid is not taken. Also returns how many clients there were under each limit.
+    fn list(&self, mut client: Client, mut keys: impl Iterator<Item = u64>) -> (Registered, [usize; 3]) {
+        let counts = [&self.client_count, &client.database.clients, &client.user.clients]
+            .map(|count| count.fetch_add(1, Ordering::Relaxed));
+        loop {
+            // When this peer's pids have run out, one that no peer can route is better than a refusal.
+            client.key = keys.next().unwrap_or_else(|| keys::new_key(0));
+            if let Entry::Vacant(entry) = self.clients.entry(client.pid()) {
+                return (Registered(entry.insert(Arc::new(client)).clone()), counts);
+            }
+        }
+    }
+
+    /// For an older process's client, whatever the limits. `None` if its database is gone.
+    pub fn register_saved(self: &Arc<Self>, saved: &saved::ClientInfo) -> Option<Registered> {
+        let client = Client::load(saved, self.database(&saved.database)?, self.user(&saved.user));
+        Some(self.list(client, std::iter::once(saved.key)).0)
+    }
+
+    pub fn expect_pids(&self, pids: HashSet<u32>) {
+        *self.expected_pids.write() = pids;
     }
 
     pub(super) fn unregister(&self, client: &Client) {

@@ -31,6 +31,14 @@ const CLIENTS_NAMED: usize = 4;
 pub struct Visits(VecDeque<(u64, Moment)>);
 
 impl Visits {
+    pub fn save(&self) -> Vec<(u64, Moment)> {
+        self.0.iter().copied().collect()
+    }
+
+    pub fn load(saved: Vec<(u64, Moment)>) -> Visits {
+        Visits(saved.into())
+    }
+
     /// Says whether there are too many.
     #[inline]
     pub fn add(&mut self, client: u64, now: Moment, lock_free: Moment) -> bool {

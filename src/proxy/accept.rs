@@ -23,8 +23,8 @@ pub struct Arrival {
 
 pub fn start(proxy: &Arc<Proxy>) {
     let threads = &proxy.pooler.threads;
-    for listener in &proxy.listeners {
-        threads.workers()[0].spawn(vital("the accept loop", serve(proxy.clone(), listener.clone())));
+    for listener in proxy.listeners().0 {
+        threads.workers()[0].spawn(vital("the accept loop", serve(proxy.clone(), listener)));
     }
     threads.spawn(vital("the expiry of logins", login::expire(proxy.clone())));
     if let workers @ 2.. = threads.workers().len() {
@@ -38,12 +38,11 @@ async fn serve(proxy: Arc<Proxy>, listener: Listener) {
         Ok(acceptor) => acceptor,
         Err(error) => return tracing::error!("cannot accept on {}: {error}", listener.address),
     };
-    let accepting = accept_all(&proxy, &mut acceptor);
     // The console stays within reach while a shutdown waits.
-    if listener.address.ip().is_none() {
-        return accepting.await;
-    }
-    proxy.stopping.run_until_cancelled(accepting).await;
+    let stays_open = listener.address.ip().is_none() || proxy.takes_cancels_while_draining();
+    drop(listener);
+    let accepting = accept_all(&proxy, &mut acceptor);
+    if stays_open { accepting.await } else { _ = proxy.stopping.run_until_cancelled(accepting).await }
 }
 
 async fn accept_all(proxy: &Arc<Proxy>, acceptor: &mut Acceptor) {
@@ -53,9 +52,10 @@ async fn accept_all(proxy: &Arc<Proxy>, acceptor: &mut Acceptor) {
         if round % ACCEPTS_AT_ONCE == 0 {
             threads::take_turns().await;
         }
-        let (socket, address) = match acceptor.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
+        let (socket, address) = match proxy.accept(acceptor.accept()).await {
+            None => return,
+            Some(Ok(accepted)) => accepted,
+            Some(Err(error)) => {
                 if !std::mem::replace(&mut is_failing, true) && !proxy.stopping.is_cancelled() {
                     tracing::warn!("cannot accept on {listening}: {error}");
                 }

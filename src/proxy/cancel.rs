@@ -1,7 +1,8 @@
 //! Cancel keys, and the way from one to its client, here or at a peer.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::io;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use aws_lc_rs::hmac;
 use bytes::BytesMut;
@@ -9,10 +10,12 @@ use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
 use tokio::sync::{Semaphore, oneshot};
 
-use super::Proxy;
+use super::{Errand, Proxy};
 use crate::backend::{CancelKey, Dialer, Endpoint};
+use crate::net::Connection;
 pub use crate::pool::new_key;
 use crate::pool::{Client, LOWEST_PID, Order, peer_of};
+use crate::saved;
 use crate::wire::{put_frame, reply};
 
 /// A request passes at most this many peers, so that a wrong list of them cannot keep it going round.
@@ -21,14 +24,31 @@ const MOST_HOPS: u8 = 3;
 const OLD_PEER_SHIFT: u32 = 15;
 const OLD_HOP_SHIFT: u32 = 13;
 
+static KEY_SECRET: OnceLock<[u8; 32]> = OnceLock::new();
+
+/// What the longer keys are derived from.
+pub fn key_secret() -> &'static [u8; 32] {
+    KEY_SECRET.get_or_init(rand::random)
+}
+
+/// From the process that this one takes over from, before any key is given out.
+pub fn inherit_key_secret(secret: &[u8]) -> io::Result<()> {
+    secret.try_into().ok().and_then(|secret| KEY_SECRET.set(secret).ok()).ok_or_else(|| saved::malformed("secret"))
+}
+
+/// What a request must give after the pid.
+pub fn secret(client: &Client) -> Vec<u8> {
+    [&(client.key as u32).to_be_bytes()[..], &extension(client)].concat()
+}
+
 /// Protocol 3.2 has room for a longer secret. It is derived, so a client stores no more for it.
 fn extension(client: &Client) -> Vec<u8> {
-    static KEY: LazyLock<hmac::Key> = LazyLock::new(|| hmac::Key::new(hmac::HMAC_SHA256, &rand::random::<[u8; 32]>()));
+    static KEY: LazyLock<hmac::Key> = LazyLock::new(|| hmac::Key::new(hmac::HMAC_SHA256, key_secret()));
     if client.has_long_key { hmac::sign(&KEY, &client.key.to_be_bytes()).as_ref()[..28].to_vec() } else { vec![] }
 }
 
-pub fn put_key(out: &mut BytesMut, client: &Client) {
-    put_frame(out, reply::BACKEND_KEY, &[&client.key.to_be_bytes(), &extension(client)]);
+pub(super) fn put_key(out: &mut BytesMut, client: &Client) {
+    put_frame(out, reply::BACKEND_KEY, &[&client.pid().to_be_bytes(), &secret(client)]);
 }
 
 /// Bounds the cancels in flight to each peer.
@@ -42,23 +62,32 @@ impl Peers {
     }
 }
 
-/// Returns once the server has the cancel. Until then, it could still hit the client's next query.
-pub async fn route(proxy: &Proxy, pid: u32, secret: &[u8]) {
+/// Says whether this process has the client. Returns once the server has the cancel: until then, it could still hit
+/// the client's next query.
+pub async fn deliver(proxy: &Proxy, pid: u32, given: &[u8]) -> bool {
+    let has_key = |client: &Arc<Client>| bool::from(secret(client).ct_eq(given)) && !client.is_remote();
+    let Some(client) = proxy.pooler.client_by_pid(pid).filter(has_key) else { return false };
+    let (done, is_done) = oneshot::channel();
+    client.order(Order::Cancel(done));
+    drop(client);
+    _ = is_done.await;
+    true
+}
+
+pub(super) async fn route(proxy: &Proxy, pid: u32, secret: &[u8], mut requester: Connection) {
     // A secret has 4 or 32 bytes. A peer adds one, which counts the hops.
     let (secret, hops) = match secret.split_last() {
         Some((&hops, secret)) if matches!(secret.len(), 4 | 32) => (secret, hops),
         _ => (secret, 0),
     };
-    let Some((&short, rest)) = secret.split_first_chunk() else { return };
-    let key = u64::from(pid) << 32 | u64::from(u32::from_be_bytes(short));
-    if let Some(client) = proxy.pooler.client_by_key(key) {
-        if extension(&client).ct_eq(rest).into() {
-            let (done, is_done) = oneshot::channel();
-            client.order(Order::Cancel(done));
-            drop(client);
-            _ = is_done.await;
-        }
-    } else if let Some((id, key)) = next_hop(pid, secret, hops)
+    if secret.len() < 4 || deliver(proxy, pid, secret).await {
+        return;
+    }
+    requester.unwatch();
+    if let Ok(requester) = requester.stream.socket().fd().and_then(|fd| fd.try_clone_to_owned()) {
+        _ = proxy.errands.send(Errand::Cancel { pid, secret: saved::bytes(secret), requester });
+    }
+    if let Some((id, key)) = next_hop(pid, secret, hops)
         && let Err(error) = forward(proxy, id, &key).await
     {
         tracing::warn!("a cancel request could not be forwarded to peer {id}: {error}");

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::Proxy;
+use super::{Accepting, Proxy};
 use crate::auth::{CONSOLE, Hba};
 use crate::clock::Moment;
 use crate::config::Config;
 use crate::daemon::{self, State};
+use crate::net::Listener;
 use crate::pool::{BackendInfo, Database, Placement, Shutdown};
 use crate::setup::{Setup, SetupError};
 use crate::wire::{Report, sqlstate};
@@ -81,7 +82,7 @@ impl Proxy {
             Ok::<_, ReloadError>(setup)
         };
         let setup = load().inspect_err(|error| tracing::error!("{error}; the running settings stay"))?;
-        for listener in self.listeners.iter().filter(|_| !self.stopping.is_cancelled()) {
+        for listener in self.listeners().0.iter().filter(|_| !self.stopping.is_cancelled()) {
             _ = listener
                 .tune(setup.settings())
                 .inspect_err(|error| tracing::warn!("cannot set the TCP options of {}: {error}", listener.address));
@@ -218,8 +219,8 @@ impl Proxy {
         );
         daemon::notify(State::Stopping);
         self.stopping.cancel();
-        for listener in self.listeners.iter().filter(|listener| listener.address.ip().is_some()) {
-            listener.close();
+        if !self.takes_cancels_while_draining() {
+            self.close_listeners(|listener| listener.address.ip().is_some());
         }
         self.pooler.shut_down(how);
     }
@@ -235,8 +236,19 @@ impl Proxy {
         self.wait("the shutdown", None, |_| true, is_done).await;
         self.pooler.shut_down(Shutdown::Immediate);
         self.end_clients(None, "database removed: server shutting down").await;
-        for listener in &self.listeners {
-            listener.close();
+        self.close_listeners(|_| true);
+    }
+
+    /// Peers forward its clients' cancels to its port, unless that is shared and must be left to the others.
+    pub(super) fn takes_cancels_while_draining(&self) -> bool {
+        let setup = self.pooler.setup();
+        setup.settings().peer_id != 0 && !setup.settings().so_reuseport
+    }
+
+    /// This closes them for a new process too, so they are left alone once there is one.
+    fn close_listeners(&self, is_due: impl Fn(&Listener) -> bool) {
+        if *self.accepting.borrow() == Accepting::Yes {
+            self.listeners().0.into_iter().filter(is_due).for_each(|listener| listener.close());
         }
     }
 }

@@ -1,18 +1,23 @@
 //! Serving clients: accepting them, logging them in, relaying, and routing their cancels.
 
 mod accept;
-mod cancel;
+pub mod cancel;
 mod control;
+mod exit;
 mod farewell;
 mod login;
 mod relay;
 mod replication;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::watch;
 
 pub use control::ReloadError;
+pub use exit::{Errand, Expected, Mover, OldProcess, exit_opens, set_exit};
 pub use farewell::{log_close, send_fatal};
 pub use login::{Judgement, policy};
 
@@ -29,9 +34,25 @@ pub struct Visitor {
     pub is_owner: bool,
 }
 
+/// Whether this process takes new connections.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Accepting {
+    Yes,
+    /// Another process takes them, on the same sockets.
+    #[default]
+    Suspended,
+    /// The sockets are that one's for good.
+    Never,
+}
+
 pub struct Proxy {
     pub pooler: Arc<Pooler>,
-    pub listeners: Vec<Listener>,
+    pub errands: UnboundedSender<Errand>,
+    /// By pid.
+    pub old_processes: Mutex<BTreeMap<u32, OldProcess>>,
+    /// For clients, and for HTTP.
+    listeners: Mutex<(Vec<Listener>, Option<Listener>)>,
+    accepting: watch::Sender<Accepting>,
     logins: login::Unfinished,
     peers: cancel::Peers,
     /// Takes over a client of the console.
@@ -46,18 +67,22 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// Starts to accept clients.
+    /// It accepts nothing until it is told to.
     pub fn start(
         pooler: Arc<Pooler>,
-        listeners: Vec<Listener>,
+        listeners: (Vec<Listener>, Option<Listener>),
+        errands: UnboundedSender<Errand>,
         source: Source,
         logging: Logging,
         console: fn(Arc<Proxy>, Visitor),
     ) -> Arc<Proxy> {
-        let (logins, peers, configuring, half_pair, stopping) = Default::default();
+        let (logins, peers, configuring, half_pair, stopping, old_processes, accepting) = Default::default();
         let proxy = Arc::new(Proxy {
             pooler,
-            listeners,
+            errands,
+            old_processes,
+            listeners: Mutex::new(listeners),
+            accepting,
             logins,
             peers,
             console,
@@ -69,6 +94,32 @@ impl Proxy {
         });
         accept::start(&proxy);
         proxy
+    }
+
+    /// For clients, and for HTTP.
+    pub fn listeners(&self) -> (Vec<Listener>, Option<Listener>) {
+        self.listeners.lock().clone()
+    }
+
+    pub fn set_accepting(&self, accepting: Accepting) {
+        if accepting == Accepting::Never {
+            *self.listeners.lock() = Default::default();
+        }
+        self.accepting.send_replace(accepting);
+    }
+
+    /// Polls `accept` only while this process takes new connections. `None` once it never will again.
+    pub async fn accept<T>(&self, accept: impl Future<Output = T>) -> Option<T> {
+        let (mut state, mut accept) = (self.accepting.subscribe(), std::pin::pin!(accept));
+        loop {
+            let accepting = *state.borrow_and_update();
+            tokio::select! {
+                biased;
+                () = std::future::ready(()), if accepting == Accepting::Never => return None,
+                _ = state.changed() => {}
+                accepted = &mut accept, if accepting == Accepting::Yes => return Some(accepted),
+            }
+        }
     }
 
     pub fn dropped_log_lines(&self) -> u64 {

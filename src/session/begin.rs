@@ -5,6 +5,7 @@ use super::client::Judged;
 use super::link::Purpose;
 use super::outgoing::Outgoing;
 use super::{Actions, Context, Link, PinGate, Session};
+use crate::saved;
 use crate::sql::{Effects, Verdict};
 use crate::wire::reply::Status;
 use crate::wire::{Output, Report, sqlstate};
@@ -18,6 +19,14 @@ pub struct Postponed {
 }
 
 impl Postponed {
+    pub(super) fn save(&self) -> (String, Option<saved::Report>) {
+        (self.begin.clone(), self.refusal.as_ref().map(Report::save))
+    }
+
+    pub(super) fn load((begin, refusal): (String, Option<saved::Report>)) -> Postponed {
+        Postponed { begin, refusal: refusal.map(|body| Report::decode(&body)) }
+    }
+
     pub fn is_refused(&self) -> bool {
         self.refusal.is_some()
     }

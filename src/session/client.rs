@@ -1,6 +1,7 @@
 //! What a client takes with it from one backend to the next.
 
 use std::cell::RefCell;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use super::begin::Postponed;
 use super::prepared::{Entry, Statements};
 use super::settings::timeout_setting;
 use super::{Baseline, Context, Names, Origin, Profile, StartupProfile, Subscription, Vars};
+use crate::saved::{self, Loader, Saver};
 use crate::sql::{Dialect, Effects, Memo, Verdict};
 use crate::wire::reply;
 
@@ -241,5 +243,56 @@ impl Session {
                 self.require_own_startup();
             }
         }
+    }
+}
+
+impl Session {
+    pub fn save(&self, saver: &mut Saver) -> saved::Session {
+        let (origin, statements) = (self.origin.save(saver), self.statements.iter().flat_map(|all| all.iter()));
+        saved::Session {
+            origin,
+            startup: self.profile.startup.parameters().map(Vars::save),
+            defined: saved::list(self.profile.defined.iter()),
+            is_strict: self.profile.is_strict,
+            settings: self.settings.save(),
+            told: self.told.save(),
+            statements: statements.map(|(name, entry)| (saved::bytes(name), entry.save(self.dialect, saver))).collect(),
+            visits: self.visits,
+            unwanted: self.unwanted,
+            skips_to_sync: self.skipping,
+            has_signalled: self.has_signalled,
+            postponed: self.postponed.as_deref().map(Postponed::save),
+            subscription: self.subscription.as_deref().map(Subscription::save),
+        }
+    }
+
+    pub fn load(
+        id: u64,
+        pid: u32,
+        saved: saved::Session,
+        cx: &Context<'_>,
+        loader: &mut Loader,
+    ) -> io::Result<Session> {
+        let startup = StartupProfile::load(saved.startup.as_ref());
+        let new = Session::new(id, pid, Origin::load(saved.origin, loader)?, startup);
+        let told = Vars::load_like(&saved.told, &new.told);
+        let mut session = Session {
+            profile: Profile { defined: Names::load(&saved.defined), is_strict: saved.is_strict, ..new.profile },
+            settings: Vars::load_like(&saved.settings, &new.settings),
+            dialect: told.dialect(),
+            told,
+            visits: saved.visits,
+            unwanted: saved.unwanted,
+            skipping: saved.skips_to_sync,
+            has_signalled: saved.has_signalled,
+            postponed: saved.postponed.map(Postponed::load).map(Box::new),
+            subscription: saved.subscription.map(Subscription::load).map(Arc::new),
+            ..new
+        };
+        for (name, prepared) in saved.statements {
+            let entry = Entry::load(prepared, session.dialect, cx, loader)?;
+            session.statements().set(name[..].into(), Some(entry));
+        }
+        Ok(session)
     }
 }

@@ -1,8 +1,6 @@
 //! A client that has no backend: what can be answered without one, and what kind of one it needs.
 
-use std::hash::{BuildHasher, RandomState};
-use std::sync::LazyLock;
-
+use aws_lc_rs::digest;
 use bytes::BytesMut;
 
 use super::client::Judged;
@@ -171,16 +169,24 @@ fn of_bind(verdict: &Verdict, text: &[u8], bind: &Bind<'_>, following: &[u8], cx
 
 #[inline]
 fn of_statement(verdict: &Verdict, bytes: Option<[&[u8]; 2]>, cx: &Context<'_>) -> Demand {
-    static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     let parks = verdict.effects.contains(Effects::BLOCKS) && verdict.lone_call().is_some_and(CallSite::is_repeatable);
     Demand {
         pin: PinKind::of(verdict, cx),
-        blocking_call: bytes.filter(|_| parks).map(|bytes| KEYS.hash_one(bytes)),
+        blocking_call: bytes.filter(|_| parks).map(call_id),
         reads_sequence: verdict.effects.contains(Effects::READS_SEQUENCE),
         signal: bytes.and_then(|_| Signal::of(verdict, &[])),
         home: HomeNeed::of(verdict, cx),
         is_sent_home: false,
     }
+}
+
+/// Every process gives the same, so that a line of waiters outlasts an upgrade.
+fn call_id([text, arguments]: [&[u8]; 2]) -> u64 {
+    let mut digest = digest::Context::new(&digest::SHA256);
+    for part in [text, b"\0", arguments] {
+        digest.update(part);
+    }
+    digest.finish().as_ref().first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes))
 }
 
 /// What to show operators for the blocking call at the start of `input`.

@@ -1,9 +1,11 @@
 //! A session as it was at login. Clients that asked for the same share one.
 
+use std::io;
 use std::sync::Arc;
 
 use super::settings::is_identity;
 use super::{Baseline, Names, Vars};
+use crate::saved::{self, Loader, Reference, Saver};
 use crate::sql::{Dialect, Effects};
 
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -85,5 +87,34 @@ impl Origin {
     pub fn is_reset_by(&self, effects: Effects, names: &[Box<[u8]>]) -> bool {
         effects.contains(Effects::RESETS_ALL) && !self.own.is_empty()
             || effects.contains(Effects::RESETS) && names.iter().any(|name| self.own.get(name).is_some())
+    }
+}
+
+impl Origin {
+    pub fn save(self: &Arc<Self>, saver: &mut Saver) -> Reference {
+        saver.share(
+            self,
+            |all| &mut all.origins,
+            |saver| saved::Origin {
+                baseline: self.baseline.save(saver),
+                settings: self.settings.save(),
+                own: self.own.save(),
+                triggered: self.triggered.save(),
+                parameters: self.parameters.save(),
+            },
+        )
+    }
+
+    pub fn load(saved: Reference, loader: &mut Loader) -> io::Result<Arc<Origin>> {
+        loader.share(
+            saved,
+            |all| &mut all.origins,
+            |saved, loader| {
+                let [settings, own, triggered, parameters] =
+                    [&saved.settings, &saved.own, &saved.triggered, &saved.parameters].map(Vars::load);
+                let origin = Origin::new(Baseline::load(saved.baseline, loader)?, settings, triggered, parameters);
+                Ok(Arc::new(Origin { own, ..origin }))
+            },
+        )
     }
 }

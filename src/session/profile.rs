@@ -1,6 +1,7 @@
 //! What a backend must be like to serve a client. The rest can be changed after it has been handed over.
 
 use super::{Names, ROLE, Vars};
+use crate::saved;
 
 /// What a backend was started with beyond its pool's parameters.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
@@ -17,6 +18,10 @@ impl StartupProfile {
     /// A start-up role goes in the backend's own start-up packet, so that `RESET ROLE` returns to it.
     pub fn of_login(requested: &Vars) -> StartupProfile {
         requested.get(ROLE).map_or(StartupProfile::Plain, |role| StartupProfile::With(Vars::from_iter([(ROLE, role)])))
+    }
+
+    pub fn load(saved: Option<&saved::Vars>) -> StartupProfile {
+        saved.map(Vars::load).map_or(StartupProfile::Plain, StartupProfile::With)
     }
 
     pub fn parameters(&self) -> Option<&Vars> {

@@ -48,6 +48,13 @@ pub struct Task {
 }
 
 impl Task {
+    /// Whether a probe afterwards can stand in for reading its answer.
+    pub fn can_be_left_to_a_probe(&self) -> bool {
+        let touches_statements = !self.deallocations.is_empty()
+            || matches!(self.command, Some(Command::DiscardAll | Command::DeallocateAll));
+        self.edits.is_empty() && self.signal.is_none() && !self.discards && !touches_statements
+    }
+
     /// Whether the statement that is answering now is the proxy's own.
     pub fn is_hiding(&self) -> bool {
         self.discards || self.edit().is_some()

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::Effects;
 use super::arguments::Argument;
+use crate::saved;
 use crate::wire::request::Parameter;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -13,6 +14,17 @@ pub enum Key {
 }
 
 impl Key {
+    pub fn save(self) -> saved::Key {
+        match self {
+            Key::Single(key) => (key, None),
+            Key::Pair(first, second) => (first.into(), Some(second)),
+        }
+    }
+
+    pub fn load((first, second): saved::Key) -> Key {
+        second.map_or(Key::Single(first), |second| Key::Pair(first as i32, second))
+    }
+
     /// From the `classid`, `objid` and `objsubid` columns of `pg_locks`.
     pub fn from_lock_tag(classid: u32, objid: u32, objsubid: u32) -> Key {
         match objsubid {

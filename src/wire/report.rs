@@ -4,6 +4,7 @@ use bytes::BytesMut;
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
 
 use super::{put, reply};
+use crate::saved;
 
 pub mod sqlstate {
     pub const SUCCESS: &str = "00000";
@@ -136,5 +137,13 @@ impl Report {
             Severity::Notice => put(out, NoticeResponse::new(fields)),
             Severity::Error | Severity::Fatal => put(out, ErrorResponse::new(fields)),
         }
+    }
+}
+
+impl Report {
+    pub fn save(&self) -> saved::Report {
+        let mut message = BytesMut::new();
+        self.put(&mut message);
+        message.split_off(super::HEADER_LEN).freeze()
     }
 }

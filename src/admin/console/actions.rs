@@ -9,7 +9,7 @@ use super::command::Action;
 use super::{kill, known_database, refusal};
 use crate::auth::CONSOLE;
 use crate::pool::{Database, Pooler};
-use crate::proxy::Proxy;
+use crate::proxy::{Errand, Proxy};
 use crate::wire::{Report, sqlstate};
 
 const CONFIG_FILE_ERROR: &str = "F0000";
@@ -29,6 +29,13 @@ pub async fn run(proxy: &Proxy, action: &Action, out: &mut BytesMut) -> Result<(
             Report::error(CONFIG_FILE_ERROR, format!("RELOAD failed, see logs for additional details: {error}"))
                 .with_hint("The running settings stay.")
         })?,
+        Action::Upgrade => {
+            let (done, is_done) = tokio::sync::oneshot::channel();
+            _ = proxy.errands.send(Errand::Upgrade(done));
+            if let Ok(Err(error)) = is_done.await {
+                return Err(refusal(format!("UPGRADE failed: {error}")).with_hint("This process goes on serving."));
+            }
+        }
         Action::Pause(_) | Action::Kill(_) if pooler.is_paused.load(Ordering::Relaxed) && !has_backends(pooler) => {
             return Err(refusal("already suspended/paused"));
         }

@@ -6,10 +6,11 @@ use crate::pool::Shutdown;
 use crate::wire::{Report, sqlstate};
 
 /// Each command's name and arguments.
-pub const USAGE: [(&str, &str); 13] = [
+pub const USAGE: [(&str, &str); 14] = [
     ("SHOW", "subject"),
     ("SET", "key = value"),
     ("RELOAD", ""),
+    ("UPGRADE", ""),
     ("PAUSE", "[database]"),
     ("RESUME", "[database]"),
     ("DISABLE", "database"),
@@ -51,6 +52,7 @@ pub enum Action {
         value: String,
     },
     Reload,
+    Upgrade,
     Pause(Option<String>),
     Resume(Option<String>),
     Disable(String),
@@ -128,6 +130,7 @@ fn action(name: &str, arguments: &[String]) -> Option<Action> {
     let database = arguments.first().cloned();
     Some(match (name, arguments) {
         ("RELOAD", []) => Action::Reload,
+        ("UPGRADE", []) => Action::Upgrade,
         ("PAUSE", [] | [_]) => Action::Pause(database),
         ("RESUME", [] | [_]) => Action::Resume(database),
         ("DISABLE", [_]) => Action::Disable(database?),
@@ -149,6 +152,9 @@ fn action(name: &str, arguments: &[String]) -> Option<Action> {
 }
 
 fn no_takeover(command: &str) -> Report {
-    Report::error(sqlstate::FEATURE_NOT_SUPPORTED, format!("{command} is not supported: there is no online takeover"))
-        .with_hint("Start a second process with so_reuseport, and give this one SHUTDOWN WAIT_FOR_CLIENTS.")
+    Report::error(
+        sqlstate::FEATURE_NOT_SUPPORTED,
+        format!("{command} is not supported: a takeover here does without it"),
+    )
+    .with_hint("Use UPGRADE, or start the new process with -R.")
 }

@@ -18,11 +18,11 @@ use crate::auth::{CONSOLE, Rights};
 use crate::clock::Moment;
 use crate::net::Connection;
 use crate::pool::{Client, Database, Order, Pooler, Shutdown};
-use crate::proxy::{Proxy, Visitor, log_close, policy, send_fatal};
+use crate::proxy::{Mover, Proxy, Visitor, exit_opens, log_close, policy, send_fatal};
 use crate::session::Vars;
 use crate::stats::Count;
 use crate::wire::reply::{self, Status};
-use crate::wire::{CodecError, Cursor, Frame, Frames, HEADER_LEN, Report, Severity, put, request, sqlstate};
+use crate::wire::{CodecError, Cursor, Frame, Frames, HEADER_LEN, Report, Severity, put, put_frame, request, sqlstate};
 
 const FRAMES: Frames = Frames { max_len: 1 << 20 };
 /// How often a command that waits looks whether its client is still there.
@@ -35,7 +35,12 @@ pub fn serve(proxy: Arc<Proxy>, visitor: Visitor) {
         let Visitor { mut connection, client, is_owner } = visitor;
         let console = Console { proxy: &proxy, client: &client, is_owner };
         let (reason, error) = match console.converse(&mut connection).await {
-            Ok(()) => ("client close request".into(), None),
+            Ok(Ending::Left) => ("client close request".into(), None),
+            Ok(Ending::Moves) => {
+                connection.unwatch();
+                let visitor = Mover::Console(Visitor { connection, client, is_owner });
+                return visitor.leave().map_or((), |visitor| visitor.serve(&proxy));
+            }
             Err(CodecError::Io(_)) => ("client unexpected eof".into(), None),
             Err(CodecError::Protocol(report)) => (report.message.clone(), Some(report)),
         };
@@ -47,6 +52,18 @@ pub fn serve(proxy: Arc<Proxy>, visitor: Visitor) {
     });
 }
 
+enum Ending {
+    Left,
+    /// To a new process.
+    Moves,
+}
+
+/// Whether it only waits for backends to close, which a new process must then see to.
+fn only_waits(text: &str) -> bool {
+    let waits = |command: &Command| matches!(command, Command::Act(Action::Pause(_) | Action::WaitClose(_)));
+    command::parse(text).is_ok_and(|statements| statements.iter().all(|statement| waits(&statement.command)))
+}
+
 struct Console<'a> {
     proxy: &'a Arc<Proxy>,
     client: &'a Client,
@@ -54,14 +71,18 @@ struct Console<'a> {
 }
 
 impl Console<'_> {
-    async fn converse(&self, connection: &mut Connection) -> Result<(), CodecError> {
+    async fn converse(&self, connection: &mut Connection) -> Result<Ending, CodecError> {
         let mut skips_to_sync = false;
         loop {
-            let Frame { tag, body } = self.unless_killed(connection.next(FRAMES)).await?;
+            let Frame { tag, body } = tokio::select! {
+                biased;
+                () = exit_opens(), if !skips_to_sync => return Ok(Ending::Moves),
+                frame = self.unless_killed(connection.next(FRAMES)) => frame?,
+            };
             let (mut out, counters) = (BytesMut::new(), self.client.database.counters());
             counters.add(Count::BytesReceived, (HEADER_LEN + body.len()) as u64);
             match tag {
-                request::TERMINATE => return Ok(()),
+                request::TERMINATE => return Ok(Ending::Left),
                 request::SYNC => {
                     skips_to_sync = false;
                     reply::put_ready(&mut out, Status::Idle);
@@ -73,7 +94,19 @@ impl Console<'_> {
                     self.client.requested.set(Moment::now());
                     counters.add(Count::Queries, 1);
                     counters.add(Count::Transactions, 1);
-                    match self.query(&String::from_utf8_lossy(text), connection, &mut out).await {
+                    let text = String::from_utf8_lossy(text);
+                    let answer = tokio::select! {
+                        biased;
+                        () = exit_opens(), if only_waits(&text) => {
+                            let mut unread = BytesMut::new();
+                            put_frame(&mut unread, tag, &[&body]);
+                            unread.extend_from_slice(&connection.take_unread());
+                            connection.keep_copy(&unread, 0);
+                            return Ok(Ending::Moves);
+                        }
+                        answer = self.query(&text, connection, &mut out) => answer,
+                    };
+                    match answer {
                         Err(CodecError::Protocol(error)) if error.severity != Severity::Fatal => error.put(&mut out),
                         other => other?,
                     }

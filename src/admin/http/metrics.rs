@@ -71,6 +71,7 @@ fn add_process(out: &mut Exposition, proxy: &Proxy) {
     out.gauge("clients", "Clients that are logged in.", &[], pooler.client_count() as f64);
     out.gauge("max_clients", "max_client_conn.", &[], pooler.setup().settings().max_client_conn as f64);
     out.gauge("unfinished_logins", "Connections that have yet to log in.", &[], proxy.unfinished_logins() as f64);
+    out.gauge("old_processes", "Replaced processes that still run.", &[], proxy.old_processes.lock().len() as f64);
     out.counter(
         "log_lines_dropped_total",
         "Log lines that an output did not take.",

@@ -22,12 +22,13 @@ use crate::proxy::Proxy;
 use crate::threads::vital;
 
 /// Call this on the control thread. Without `http_listen` it starts nothing.
-pub async fn start(proxy: &Arc<Proxy>) -> io::Result<()> {
-    let Some(address) = proxy.pooler.setup().settings().http_listen else { return Ok(()) };
-    let explain =
-        |error: io::Error| io::Error::new(error.kind(), format!("cannot listen on {address} (http_listen): {error}"));
-    let listener = TcpListener::bind(address).await.map_err(explain)?;
+pub fn start(proxy: &Arc<Proxy>) -> io::Result<()> {
+    let Some(listener) = proxy.listeners().1 else { return Ok(()) };
+    let listener = TcpListener::from_std(listener.fd().try_clone_to_owned()?.into())?;
     tracing::info!("the web page and the metrics are at http://{}/", listener.local_addr()?);
-    tokio::spawn(vital("the HTTP server", server::run(listener, Arc::new(routes::Routes::start(proxy.clone())))));
+    tokio::spawn(vital(
+        "the HTTP server",
+        server::run(listener, proxy.clone(), Arc::new(routes::Routes::start(proxy.clone()))),
+    ));
     Ok(())
 }

@@ -13,6 +13,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
 use super::routes::Routes;
+use crate::proxy::Proxy;
 
 /// Well within the descriptors that clients may not take.
 const MAX_CONNECTIONS: usize = 32;
@@ -23,10 +24,10 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub async fn run(listener: TcpListener, routes: Arc<Routes>) {
+pub async fn run(listener: TcpListener, proxy: Arc<Proxy>, routes: Arc<Routes>) {
     let mut connections: VecDeque<JoinHandle<()>> = VecDeque::new();
-    loop {
-        let (stream, peer) = match listener.accept().await {
+    while let Some(accepted) = proxy.accept(listener.accept()).await {
+        let (stream, peer) = match accepted {
             Ok(accepted) => accepted,
             Err(error) => {
                 tracing::debug!("cannot accept on http_listen: {error}");

@@ -6,6 +6,7 @@ use subtle::ConstantTimeEq;
 
 use super::crypto::{self, Key};
 use super::message;
+use crate::saved;
 
 /// Enough to log in to a server that stores the same verifier. Guard it like a password.
 #[derive(Clone, PartialEq, Eq)]
@@ -17,6 +18,16 @@ pub struct ScramKeys {
 }
 
 impl ScramKeys {
+    pub fn save(&self) -> saved::ScramKeys {
+        let ScramKeys { client_key, server_key, iterations, .. } = *self;
+        saved::ScramKeys { client_key, server_key, salt: saved::bytes(&self.salt), iterations }
+    }
+
+    pub fn load(saved: &saved::ScramKeys) -> Self {
+        let saved::ScramKeys { client_key, server_key, iterations, .. } = *saved;
+        Self { client_key, server_key, salt: saved.salt.to_vec(), iterations }
+    }
+
     pub(in crate::auth) fn derive(password: &[u8], salt: &[u8], iterations: u32) -> Self {
         let salted = crypto::salted_password(password, salt, iterations);
         Self {
@@ -67,6 +78,12 @@ impl Verifier {
             salt: message::decode(salt.as_bytes()).ok()?,
             iterations: iterations.parse().ok()?,
         })
+    }
+
+    /// What [`Verifier::parse`] reads.
+    pub fn spell(&self) -> String {
+        let [salt, stored_key, server_key] = [&self.salt[..], &self.stored_key, &self.server_key].map(message::encode);
+        format!("SCRAM-SHA-256${}:{salt}${stored_key}:{server_key}", self.iterations)
     }
 
     /// Looks like a password's verifier from outside, but no client key is known to hash to it.

@@ -296,6 +296,17 @@ impl<B: Backend> Accounts<B> {
         self.settle(pool, now);
     }
 
+    /// For a connection that another process has opened. That is a fact, whatever the caps say.
+    pub fn add_open(&mut self, pool: PoolId) -> EntryId {
+        self.ledger.insert(pool, Stage::Open, Charge::Pool)
+    }
+
+    /// Such a one is a shared listener's.
+    pub fn note_listening(&mut self, entry: EntryId, now: Moment) {
+        self.ledger.update(entry, |entry| entry.charge = Charge::Own(OwnUse::Listening));
+        self.settle(self.ledger.entry(entry).pool, now);
+    }
+
     /// The entry must still be removed. Without this, its removal says that the attempt showed nothing.
     pub fn failed(&mut self, entry: EntryId, error: ConnectError, now: Moment) {
         let pool = self.ledger.entry(entry).pool;

@@ -69,6 +69,33 @@ impl ListenerConnection {
         Ok(connection)
     }
 
+    /// One that another process has opened.
+    pub fn inherit(lease: Box<Lease>, listener: Arc<SharedListener>) -> ListenerConnection {
+        ListenerConnection { lease, listener, is_muted: false, predecessor: None }
+    }
+
+    /// Each process has its own channel for markers.
+    pub async fn hear_markers(&mut self) -> Result<(), CodecError> {
+        self.command("LISTEN", &[MARKER_CHANNEL.as_bytes().into()]).await
+    }
+
+    pub fn listener(&self) -> &Arc<SharedListener> {
+        &self.listener
+    }
+
+    /// Whether it has passed the marker at which it took over from another.
+    pub fn is_in_charge(&self) -> bool {
+        !self.is_muted
+    }
+
+    pub fn unwatch(&mut self) {
+        self.lease.backend.connection.unwatch();
+    }
+
+    pub fn into_lease(self) -> Box<Lease> {
+        self.lease
+    }
+
     pub fn lease(&self) -> &Lease {
         &self.lease
     }

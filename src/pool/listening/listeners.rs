@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
+use super::connection::ListenerConnection;
+use super::subscribers::Subscribers;
 use super::{ListenerKey, Registration, SharedListener, Status, task};
 use crate::pool::{Client, Lease};
 use crate::session::Subscription;
@@ -11,6 +15,18 @@ use crate::threads::vital;
 
 #[derive(Default)]
 pub struct SharedListeners(Mutex<Vec<Arc<SharedListener>>>);
+
+fn new_listener(lease: &Lease, encoding: &[u8], subscribers: Subscribers) -> Arc<SharedListener> {
+    let (server, dbname) = (lease.info.server.clone(), lease.server_database.dbname.clone());
+    Arc::new(SharedListener {
+        database: lease.pool().database.clone(),
+        key: ListenerKey { server, dbname, encoding: encoding.into() },
+        subscribers: Mutex::new(subscribers),
+        status: Mutex::new(Status::Opening),
+        has_work: Default::default(),
+        borrower: Default::default(),
+    })
+}
 
 impl SharedListeners {
     pub fn all(&self) -> Vec<Arc<SharedListener>> {
@@ -33,18 +49,26 @@ impl SharedListeners {
         if let Some(listener) = all.iter().find(|listener| listener.key.suits(lease, encoding)) {
             return Registration::new(listener.clone(), subscription, client);
         }
-        let (server, dbname) = (lease.info.server.clone(), lease.server_database.dbname.clone());
-        let listener = Arc::new(SharedListener {
-            database: client.database.clone(),
-            key: ListenerKey { server, dbname, encoding: encoding.into() },
-            subscribers: Mutex::default(),
-            status: Mutex::new(Status::Opening),
-            has_work: Default::default(),
-        });
+        let listener = new_listener(lease, encoding, Subscribers::default());
         all.push(listener.clone());
         let registration = Registration::new(listener.clone(), subscription, client);
-        client.database.pooler.threads.spawn(vital("a shared listener", task::run(listener)));
+        client.database.pooler.threads.spawn(vital("a shared listener", task::run(listener, None)));
         registration
+    }
+
+    /// For the connection of `lease`, which hears `channels`. Its task starts to read it once it is sent.
+    pub(super) fn add_lent(
+        &self,
+        lease: &Lease,
+        encoding: &[u8],
+        channels: &[(Bytes, u64)],
+    ) -> (Arc<SharedListener>, oneshot::Sender<ListenerConnection>) {
+        let (listener, (sender, lent)) =
+            (new_listener(lease, encoding, Subscribers::hearing(channels)), oneshot::channel());
+        listener.note_open(lease);
+        self.0.lock().insert(0, listener.clone());
+        listener.database.pooler.threads.spawn(vital("a shared listener", task::run(listener.clone(), Some(lent))));
+        (listener, sender)
     }
 
     /// Says whether it had no subscribers, and so can get no more.

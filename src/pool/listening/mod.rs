@@ -1,6 +1,7 @@
 //! One server connection that listens for all of a database's clients, so that none of them keeps a backend.
 
 mod connection;
+mod lent;
 mod listeners;
 mod registration;
 mod subscribers;
@@ -9,15 +10,16 @@ mod task;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
 use self::connection::OpenError;
+pub use self::lent::LentListener;
 pub use self::listeners::SharedListeners;
 pub use self::registration::Registration;
 use self::subscribers::Subscribers;
 use super::server::Server;
-use super::{Database, Lease};
-use crate::session::MARKER_CHANNEL;
+use super::{Client, Database, Lease};
+use crate::session::{MARKER_CHANNEL, Subscription};
 use crate::stats::Count;
 use crate::wire::Report;
 use crate::wire::reply::Notification;
@@ -59,6 +61,8 @@ pub struct SharedListener {
     subscribers: Mutex<Subscribers>,
     status: Mutex<Status>,
     has_work: Notify,
+    /// Who wants its connection for a new process.
+    borrower: Mutex<Option<oneshot::Sender<LentListener>>>,
 }
 
 impl SharedListener {
@@ -72,6 +76,24 @@ impl SharedListener {
         self.subscribers.lock().heard().map(|(name, count)| (name.into(), count)).collect()
     }
 
+    /// The ids of the clients that it feeds.
+    pub fn dependents(&self) -> Vec<u64> {
+        self.subscribers.lock().dependents()
+    }
+
+    /// Its connection, once that is at rest. The receiver fails if it has none.
+    pub fn lend(&self) -> oneshot::Receiver<LentListener> {
+        let (borrower, lent) = oneshot::channel();
+        *self.borrower.lock() = Some(borrower).filter(|_| self.pid().is_some());
+        self.has_work.notify_one();
+        lent
+    }
+
+    /// For a client that has come with its connection.
+    pub fn join(self: &Arc<Self>, subscription: &Arc<Subscription>, client: &Arc<Client>) -> Registration {
+        Registration::new(self.clone(), subscription, client)
+    }
+
     fn heard_channels(&self) -> Vec<Box<[u8]>> {
         self.channels().into_iter().map(|(name, _)| name).collect()
     }
@@ -83,6 +105,7 @@ impl SharedListener {
     /// Those that depended on it get `report`.
     fn note_closed(&self, report: &Report) {
         *self.status.lock() = Status::Opening;
+        *self.borrower.lock() = None;
         let lost = self.subscribers.lock().note_lost(report);
         if lost > 0 {
             tracing::warn!(

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
 use crate::pool::{Client, Order};
@@ -72,6 +73,22 @@ impl Subscribers {
     /// Any number gives one, unless there are none.
     pub fn client(&self, number: usize) -> Option<Arc<Client>> {
         Some(self.subscribers.values().nth(number.checked_rem(self.subscribers.len())?)?.client.clone())
+    }
+
+    /// For a connection that hears these already. They are dropped unless someone joins.
+    pub fn hearing(channels: &[(Bytes, u64)]) -> Subscribers {
+        let mut subscribers = Subscribers::default();
+        for (name, notifications) in channels {
+            let channel = Channel { is_heard: true, notifications: *notifications, ..Channel::default() };
+            subscribers.channels.insert(name[..].into(), channel);
+            subscribers.changed.insert(name[..].into());
+        }
+        subscribers
+    }
+
+    pub fn dependents(&self) -> Vec<u64> {
+        let dependents = self.subscribers.values().filter(|subscriber| subscriber.subscription.depends_on_listener());
+        dependents.map(|subscriber| subscriber.client.id).collect()
     }
 
     pub fn heard(&self) -> impl Iterator<Item = (&[u8], u64)> {

@@ -2,15 +2,17 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::SharedListener;
 use super::connection::{ListenerConnection, OpenError};
+use super::{LentListener, SharedListener};
 use crate::backend::ConnectError;
 use crate::clock::Moment;
-use crate::pool::{Admission, BackendState};
+use crate::pool::{Admission, BackendState, IS_HANDING_OVER};
 use crate::session::end_of_listening;
 use crate::wire::{CodecError, Report, sqlstate};
 
@@ -29,6 +31,7 @@ enum End {
     Unused,
     Stopped(Admission),
     Moved,
+    HandedOver,
     Lost(CodecError),
 }
 
@@ -44,6 +47,7 @@ impl End {
         let (code, cause) = match self {
             End::Unused => (sqlstate::ADMIN_SHUTDOWN, "nobody listens".into()),
             End::Stopped(admission) => return admission.end_of_listening(),
+            End::HandedOver => (sqlstate::ADMIN_SHUTDOWN, "another process has its shared listener".into()),
             End::Moved => (sqlstate::ADMIN_SHUTDOWN, OpenError::Elsewhere.to_string()),
             End::Lost(CodecError::Protocol(report)) => (&*report.code, report.message.clone()),
             End::Lost(error) => {
@@ -54,20 +58,21 @@ impl End {
     }
 }
 
-pub async fn run(listener: Arc<SharedListener>) {
+/// `lent` brings a connection that another process has opened.
+pub async fn run(listener: Arc<SharedListener>, lent: Option<oneshot::Receiver<ListenerConnection>>) {
+    if let Some(lent) = lent {
+        match lent.await {
+            Ok(connection) => keep(&listener, connection).await,
+            Err(_) => listener.note_closed(&End::HandedOver.report()),
+        }
+    }
     let mut pause = RETRY_PAUSE;
     for attempt in 0.. {
         let (began, opened) = (Instant::now(), open(listener.clone(), attempt).await);
         let is_refused = matches!(opened, Some(Err(OpenError::Connect(ConnectError::Refused(_)))));
         pause = if is_refused { (pause * 2).min(LONGEST_RETRY_PAUSE) } else { RETRY_PAUSE };
         match opened {
-            Some(Ok(mut connection)) => {
-                listener.note_open(connection.lease());
-                let Err(end) = serve(&listener, &mut connection).await;
-                let report = end.report();
-                listener.note_closed(&report);
-                connection.close(&report.message);
-            }
+            Some(Ok(connection)) => keep(&listener, connection).await,
             Some(Err(error)) => listener.note_outage(&error),
             None => {}
         }
@@ -78,23 +83,52 @@ pub async fn run(listener: Arc<SharedListener>) {
     }
 }
 
+/// Returns when the connection is closed, or is another process's.
+async fn keep(listener: &Arc<SharedListener>, mut connection: ListenerConnection) {
+    listener.note_open(connection.lease());
+    loop {
+        let borrower = match serve(listener, &mut connection).await {
+            Ok(borrower) => borrower,
+            Err(end) => {
+                let report = end.report();
+                listener.note_closed(&report);
+                return connection.close(&report.message);
+            }
+        };
+        connection.unwatch();
+        let (lent, back) = LentListener::new(connection);
+        if let Err(unwanted) = borrower.send(lent) {
+            unwanted.serve();
+        }
+        connection = match back.await {
+            Ok(connection) => connection,
+            Err(_) => return listener.note_closed(&End::HandedOver.report()),
+        };
+    }
+}
+
 /// As the users of its subscribers in turn, since the server may refuse some. `None` if it is not to be opened now.
 async fn open(listener: Arc<SharedListener>, attempt: usize) -> Option<Result<ListenerConnection, OpenError>> {
-    let client =
-        listener.subscribers.lock().client(attempt).filter(|_| listener.database.admission() < Admission::Paused)?;
+    let may_open = listener.database.admission() < Admission::Paused && !IS_HANDING_OVER.load(Ordering::Relaxed);
+    let client = listener.subscribers.lock().client(attempt).filter(|_| may_open)?;
     let pool = listener.database.plan(&client.user.name)?.pool.clone();
     Some(ListenerConnection::open(listener, pool).await)
 }
 
+/// Returns when someone wants the connection.
 async fn serve(
     listener: &Arc<SharedListener>,
     connection: &mut ListenerConnection,
-) -> Result<std::convert::Infallible, End> {
+) -> Result<oneshot::Sender<LentListener>, End> {
+    connection.hear_markers().await?;
     let mut reviews = tokio::time::interval(REVIEW);
     reviews.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let (mut successor, mut attempts) = (None::<Opening>, 0..);
     let mut unused_from = Moment::default();
     loop {
+        if let Some(borrower) = listener.borrower.lock().take_if(|_| connection.is_in_charge()) {
+            return Ok(borrower);
+        }
         tokio::select! {
             frame = connection.next() => {
                 connection.take(frame?).await?;

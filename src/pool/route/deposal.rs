@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
 
 use super::home::{Change, Home};
 use crate::clock::Moment;
@@ -32,7 +33,7 @@ impl Fence {
         Fence(database.clone())
     }
 
-    /// For a process that had no home before.
+    /// For a process that may have started during a change.
     pub fn lift_once_others_know(self) {
         self.0.pooler.threads.clone().spawn(async move {
             tokio::time::sleep(NOTICE_TIME).await;
@@ -41,7 +42,13 @@ impl Fence {
     }
 
     /// `deposed` are the backends on the `old` home.
-    pub(super) fn lift_after(self, deposed: Vec<Arc<BackendInfo>>, old: Home, change: Change, cause: &str) {
+    pub(super) fn lift_after(
+        self,
+        deposed: Vec<Arc<BackendInfo>>,
+        old: Home,
+        change: Change,
+        cause: &str,
+    ) -> JoinHandle<()> {
         let (database, began) = (self.0.clone(), Moment::now());
         let message = format!("terminating connection because its database has changed servers: {cause}");
         let report = Report::fatal(sqlstate::ADMIN_SHUTDOWN, message)
@@ -85,7 +92,7 @@ impl Fence {
                 database.pooler.threads.sleep_until(began + NOTICE_TIME).await;
             }
             drop(self);
-        });
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 use crate::backend::Status;
 use crate::config::HostName;
 use crate::pool::BackendInfo;
+use crate::saved;
 
 #[derive(Debug, Clone)]
 pub struct Home {
@@ -31,6 +32,16 @@ impl Change {
 }
 
 impl Home {
+    pub fn save(&self) -> saved::Home {
+        let host = (self.host.host.clone(), self.host.port);
+        saved::Home { host, dbname: self.dbname.clone(), status: self.status.save() }
+    }
+
+    pub fn load(saved: &saved::Home) -> Home {
+        let (host, port) = saved.host.clone();
+        Home { host: HostName { host, port }, dbname: saved.dbname.clone(), status: Status::load(&saved.status) }
+    }
+
     pub fn has(&self, info: &BackendInfo) -> bool {
         info.is_on(&self.status.identity) && info.dbname == self.dbname
     }

@@ -11,6 +11,7 @@ use crate::backend::{Backend, ConnectError, Endpoint, QueryError, Status};
 use crate::clock::Moment;
 use crate::config::HostName;
 use crate::pool::Pooler;
+use crate::saved;
 
 pub struct Host {
     pub name: HostName,
@@ -31,6 +32,10 @@ impl Host {
 
     pub fn host_state(&self) -> HostState {
         self.host_state.lock().clone()
+    }
+
+    pub(super) fn load(&self, saved: &saved::Host) {
+        *self.host_state.lock() = HostState::load(saved);
     }
 
     pub fn has(&self, endpoint: &Endpoint) -> bool {

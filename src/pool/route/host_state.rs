@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::backend::{ConnectError, Endpoint, Status};
 use crate::clock::Moment;
+use crate::saved;
 
 /// A host that leads back to a server this soon after it left it spreads its connections over several.
 const RETURN_WITHIN: Duration = Duration::from_secs(60);
@@ -102,6 +103,18 @@ impl HostState {
     /// For a standby. `None` is unknown.
     pub fn lag(&self) -> Option<Duration> {
         self.lag
+    }
+
+    pub fn save(&self) -> Option<saved::Host> {
+        let (endpoint, status) = self.last.as_ref()?;
+        let (was_primary, promoted) = (self.was_primary, self.promoted);
+        Some(saved::Host { endpoint: endpoint.save(), status: status.save(), was_primary, promoted })
+    }
+
+    /// It must answer again before it is chosen.
+    pub fn load(saved: &saved::Host) -> HostState {
+        let last = Some((Endpoint::load(&saved.endpoint), Status::load(&saved.status)));
+        HostState { last, was_primary: saved.was_primary, promoted: saved.promoted, ..HostState::default() }
     }
 
     /// Nobody asks it any more, so it must answer again before it is chosen.

@@ -19,9 +19,8 @@ use tokio::task::JoinSet;
 pub(super) use self::check::tend;
 use self::choice::Choice;
 pub(super) use self::choice::Rules;
-pub use self::deposal::Deposal;
-use self::deposal::Fence;
-use self::home::Home;
+pub use self::deposal::{Deposal, Fence};
+use self::home::{Change, Home};
 pub(super) use self::host::Host;
 pub use self::host_state::{Condition, HostState};
 pub use self::placement::Placement;
@@ -29,6 +28,7 @@ use super::{Admission, BackendInfo, Database, EventKind, LockEvent, Pool, PoolCo
 use crate::backend::{ConnectError, Endpoint, Status};
 use crate::clock::Moment;
 use crate::config::HostName;
+use crate::saved;
 
 /// A host in a rotation is tried again this long after `connect_query` failed there.
 const REJECTION: Duration = Duration::from_secs(10);
@@ -339,6 +339,42 @@ impl Route {
                 pool.follow_route(can_serve);
             }
         }
+    }
+}
+
+/// Between processes.
+impl Route {
+    pub(super) fn save(&self) -> (Option<saved::Home>, Vec<saved::Host>) {
+        let state = self.state.lock();
+        (state.home.as_ref().map(Home::save), state.hosts.iter().filter_map(|host| host.host_state().save()).collect())
+    }
+
+    pub(super) fn load(&self, saved: &saved::Database) {
+        let mut state = self.state.lock();
+        state.home = saved.home.as_ref().map(Home::load);
+        for (host, saved) in state.hosts.iter().flat_map(|host| saved.hosts.iter().map(move |saved| (host, saved))) {
+            if host.has(&Endpoint::load(&saved.endpoint)) {
+                host.load(saved);
+            }
+        }
+    }
+
+    /// Whether its locks are elsewhere than an older process has them.
+    pub fn has_left(&self, old: &saved::Home) -> bool {
+        let state = self.state.lock();
+        state.dbname != old.dbname
+            || state.home.as_ref().is_some_and(|home| home.status.identity != old.status.identity)
+    }
+
+    /// A new process has the locks elsewhere. No more are granted here while the result is kept.
+    pub async fn give_up_home(&self, database: &Arc<Database>) -> Fence {
+        let (fence, home) = (Fence::new(database), self.state.lock().home.clone());
+        if let Some(home) = home {
+            let deposed = database.all_backends().into_iter().filter(|info| home.has(info)).collect();
+            let cause = "the new process has another configuration";
+            _ = Fence::new(database).lift_after(deposed, home, Change::Reload, cause).await;
+        }
+        fence
     }
 }
 

@@ -72,9 +72,9 @@ pub async fn run(proxy: Arc<Proxy>, socket: Socket, arrival: Arrival, mut ticket
     let (connection, opening) = handshake::open(socket, &setup, &arrival, &mut ticket).await;
     let mut startup = None;
     let (connection, error) = match (connection, opening) {
-        (Some(_connection), Ok(Opening::Cancel { pid, secret })) => {
+        (Some(connection), Ok(Opening::Cancel { pid, secret })) => {
             drop(ticket);
-            return Box::pin(cancel::route(&proxy, pid, &secret)).await;
+            return Box::pin(cancel::route(&proxy, pid, &secret, connection)).await;
         }
         (Some(mut connection), Ok(Opening::Login(asked))) => {
             let login = Login {

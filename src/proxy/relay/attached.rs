@@ -20,7 +20,8 @@ use super::{READ_LEN, State, Step};
 use crate::clock::Moment;
 use crate::net::{Input, Splicer};
 use crate::pool::accounts::PinWait;
-use crate::pool::{Admission, ClientState, Deposal, Lease, Order, Permit};
+use crate::pool::{Admission, ClientState, Deposal, IS_HANDING_OVER, Lease, Order, Permit, Placement};
+use crate::saved;
 use crate::session::{self, Departure, Doubt, Event, Failure, Link, LockGate, PinGate, PinKind, Pins, Settled, Stop};
 use crate::stats::Count;
 use crate::wire::reply::Status;
@@ -108,6 +109,10 @@ impl Attached {
         let (session, cx) = front.session(None, now);
         cx.counters.add(Count::Assignments, 1);
         lease.backend.link.attach(session, check, gate);
+        Attached::with(lease, pin, call, now)
+    }
+
+    fn with(lease: Box<Lease>, pin: Option<PinKind>, call: Option<Box<LockCall>>, now: Moment) -> Attached {
         Attached {
             lease,
             pin,
@@ -168,7 +173,13 @@ impl Attached {
     pub fn accepts_input(&self, front: &Frontend) -> bool {
         let is_read = front.backlog().is_none_or(|backlog| backlog < MAX_BACKLOG);
         let is_waiting = self.is_stalled() || self.is_settling() || self.fenced_until != Moment::NEVER;
-        self.link().accepts_input() && self.lease.is_quiet() && is_read && !is_waiting
+        self.link().accepts_input() && self.lease.is_quiet() && is_read && !is_waiting && !self.drains_for_a_move()
+    }
+
+    /// A pipeline would otherwise never come to rest.
+    #[inline]
+    fn drains_for_a_move(&self) -> bool {
+        IS_HANDING_OVER.load(Ordering::Relaxed) && self.link().awaits_only_answers()
     }
 
     fn is_settling(&self) -> bool {
@@ -645,5 +656,72 @@ impl Attached {
         }
         front.review_by(end.min(if now < warning { warning } else { now.timeout(limits.lock_hold_warning) }));
         Ok(())
+    }
+}
+
+/// Between processes.
+impl Attached {
+    /// Says whether it has begun to settle its doubts, which the process that knows their causes does best.
+    pub fn hurry(&mut self) -> bool {
+        let is_due = self.link().is_between_transactions() && !self.is_settling();
+        self.lingering.as_mut().filter(|_| is_due).map(|lingering| lingering.settle_now()).is_some()
+    }
+
+    /// It moves between transactions, or where it could wait for long: for a lock, or for the shared listener's move.
+    pub fn can_move(&self, front: &Frontend, now: Moment) -> bool {
+        let link = self.link();
+        let has_doubt = [Doubt::Definitions, Doubt::Locks, Doubt::State].into_iter().any(|doubt| link.doubts(doubt));
+        let is_at_rest = link.is_between_transactions() && (self.lingering.is_none() || !has_doubt);
+        let is_blocked = self.is_running && now >= self.locking_since + BLOCKED;
+        let is_held_up = self.is_stalled() || self.fenced_until != Moment::NEVER;
+        let is_fed = front.is_fed_by_shared_listener() && link.serves_request();
+        let is_replaying = link.expects_request() && link.is_busy();
+        (is_at_rest || is_blocked || is_held_up || is_fed)
+            && !is_replaying
+            && self.lease.is_quiet()
+            && link.can_be_saved()
+    }
+
+    pub fn prepare_move(&mut self, front: &mut Frontend, now: Moment) {
+        self.lease.withdraw_offer();
+        self.lease.backend.connection.unwatch();
+        self.lease.backend.link.define_names_in_flight(front.session(None, now).0);
+    }
+
+    pub fn save(&self) -> (&Lease, saved::Attachment) {
+        let Attached { transaction_since, holding_since, warned_hold, .. } = *self;
+        let call = self.call.as_ref().filter(|_| self.is_running).map(|call| call.place());
+        (&self.lease, saved::Attachment::Attached { transaction_since, holding_since, warned_hold, call })
+    }
+
+    pub fn load(front: &mut Frontend, mut lease: Box<Lease>, saved: &saved::Attachment, now: Moment) -> Attached {
+        let link = &mut lease.backend.link;
+        let (pins, is_running, is_locking) = (link.pins(), link.serves_request(), link.may_be_locking());
+        let has_left_home = link.needs_home() && !lease.info.placement().contains(Placement::HOME);
+        if has_left_home || lease.is_misplaced() {
+            let message = "terminating connection because its database has changed servers: the new process has another configuration";
+            front.client().kill(Report::fatal(sqlstate::ADMIN_SHUTDOWN, message));
+        }
+        if is_locking || !pins.is_empty() {
+            lease
+                .note_pinned(if is_locking || pins.contains(Pins::LOCK) { PinKind::Lock } else { PinKind::State }, now);
+        } else if front.shares_backends() {
+            lease.backend.link.set_pin_gate(PinGate::Closed);
+        }
+        front.client().set_backend(lease.info.id);
+        let mut attached = Attached { is_running, ..Attached::with(lease, None, None, now) };
+        if let saved::Attachment::Attached { transaction_since, holding_since, warned_hold, call } = *saved {
+            attached.call = call.map(|place| LockCall::at_server(front, place));
+            attached.transaction_since = transaction_since;
+            attached.holding_since = holding_since;
+            attached.warned_hold = warned_hold;
+        }
+        // It has been blocked for long enough to move on again.
+        attached.locking_since = if is_locking { Moment::default() } else { Moment::NEVER };
+        attached
+    }
+
+    pub fn into_lease(self) -> Box<Lease> {
+        self.lease
     }
 }

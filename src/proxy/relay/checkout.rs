@@ -31,6 +31,17 @@ pub struct LockCall {
 }
 
 impl LockCall {
+    /// For a call that has reached the server from another process, and that the server's own timers end.
+    pub fn at_server(front: &Frontend, (call, since): (u64, Moment)) -> Box<LockCall> {
+        let turn = Turn::new(front.plan().config.server_database.parking.clone(), call, front.client().clone(), since);
+        turn.reach_server();
+        Box::new(LockCall { turn, timeout: None })
+    }
+
+    pub fn place(&self) -> (u64, Moment) {
+        self.turn.place()
+    }
+
     pub fn deadline(&self) -> Moment {
         self.timeout.as_ref().map_or(Moment::NEVER, |(deadline, _)| *deadline)
     }
@@ -102,15 +113,18 @@ pub fn query_timeout() -> Ending {
 }
 
 impl Checkout {
-    pub fn new(front: &Frontend, demand: Demand, now: Moment) -> Checkout {
-        front.client().requested.set(now);
+    pub fn new(front: &mut Frontend, demand: Demand, now: Moment) -> Checkout {
+        let since = front.take_broken_wait().unwrap_or_else(|| {
+            front.client().requested.set(now);
+            now
+        });
         let turn =
-            |call| Turn::new(front.plan().config.server_database.parking.clone(), call, front.client().clone(), now);
+            |call| Turn::new(front.plan().config.server_database.parking.clone(), call, front.client().clone(), since);
         let call = demand.blocking_call.map(|call| Box::new(LockCall { turn: turn(call), timeout: None }));
         // A client that keeps its backend anyway takes nothing from the pool by pinning.
         let pin = demand.pin.filter(|&kind| front.shares_backends() || kind == PinKind::LockCall);
         let Demand { home, is_sent_home, reads_sequence: wants_last_backend, .. } = demand;
-        Checkout { home, is_sent_home, wants_last_backend, ..Checkout::again(pin, call, false, now) }
+        Checkout { home, is_sent_home, wants_last_backend, ..Checkout::again(pin, call, false, since) }
     }
 
     /// For a request whose backend failed before it was sent.
@@ -241,6 +255,13 @@ impl Checkout {
             client.requested.set(client.requested.get() + now.since(since));
             client.set_parked(None);
         }
+    }
+
+    /// For a move to another process, where it waits on with the same age.
+    pub fn break_off(self, front: &mut Frontend, now: Moment) {
+        self.leave_stage(front, now);
+        front.note_broken_wait(self.since);
+        self.abandon(front);
     }
 
     pub fn abandon(self, front: &Frontend) {

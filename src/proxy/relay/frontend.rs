@@ -1,5 +1,6 @@
 //! The client's side of a relay: its socket, its session and its configuration. It is the same in every state.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Poll;
@@ -15,6 +16,8 @@ use crate::clock::Moment;
 use crate::config::{Limits, PoolMode, Settings};
 use crate::net::{Connection, Input};
 use crate::pool::{Admission, Clean, Client, Greeting, Lease, Order, Plan, Pool, Registered, ServerDatabase, Wish};
+use crate::pool::{RemoteBackend, SharedListener};
+use crate::saved::{self, Loader, Saver};
 use crate::session::{self, Demand, Examined, Note, Profile, Session, Signal};
 use crate::threads::Threads;
 use crate::wire::{Report, request, sqlstate};
@@ -41,6 +44,8 @@ struct Rare {
     cancels: Vec<oneshot::Sender<()>>,
     gone: Option<Gone>,
     listening: Option<Listening>,
+    /// The age of a request whose wait was broken off for a move to another process.
+    waits_since: Option<Moment>,
 }
 
 pub struct Frontend {
@@ -59,24 +64,23 @@ pub struct Frontend {
     pub habit: Habit,
 }
 
-fn context<'a>(plan: &'a Plan, database: &'a ServerDatabase, now: Moment) -> session::Context<'a> {
-    let (policy, registry, counters) = (&plan.config.policy, &plan.pool.registry, plan.pool.database.counters());
-    let ServerDatabase { catalog, lock_names, .. } = database;
-    session::Context { now, policy, catalog, registry, lock_names, counters, directory: plan }
-}
-
 impl Frontend {
     pub fn new(connection: Connection, client: Registered, plan: Arc<Plan>, greeting: &Greeting) -> Frontend {
+        let session = Session::new(client.id, client.pid(), greeting.origin.clone(), greeting.profile.clone());
+        Frontend::with_session(connection, client, plan, session)
+    }
+
+    fn with_session(connection: Connection, client: Registered, plan: Arc<Plan>, session: Session) -> Frontend {
         Frontend {
+            published: session.parameters().identity(),
             can_go_on: !connection.unread().is_empty(),
             connection,
-            session: Session::new(client.id, client.pid(), greeting.origin.clone(), greeting.profile.clone()),
+            session,
             plan,
             rare: None,
             idle_since: client.connected,
             review_at: Moment::NEVER,
             client,
-            published: greeting.origin.parameters().identity(),
             is_plan_stale: false,
             habit: Habit::default(),
         }
@@ -120,7 +124,7 @@ impl Frontend {
         database: Option<&'a ServerDatabase>,
         now: Moment,
     ) -> (&'a mut Session, session::Context<'a>) {
-        (&mut self.session, context(&self.plan, database.unwrap_or(&self.plan.config.server_database), now))
+        (&mut self.session, self.plan.context(database.unwrap_or(&self.plan.config.server_database), now))
     }
 
     pub fn try_backend(&self, profile: &Profile, wants_own: bool) -> Option<Clean> {
@@ -198,7 +202,7 @@ impl Frontend {
 
     /// Answers what needs no backend. Returns how much of `input` that was, and what the next message needs.
     pub fn examine(&mut self, input: &[u8], step: &mut Step<'_, '_>) -> Result<(usize, Option<Demand>), Ending> {
-        let cx = context(&self.plan, &self.plan.config.server_database, step.now);
+        let cx = self.plan.context(&self.plan.config.server_database, step.now);
         let (session, to_client) = (&mut self.session, &mut step.actions.to_client);
         let examined = session::examine(session, &cx, input, to_client).map(|(used, examined)| match examined {
             Examined::NeedsBackend(_)
@@ -230,7 +234,7 @@ impl Frontend {
 
     /// What to show operators for the lock call that starts `input`, or else the unread bytes.
     pub fn waiting_call(&mut self, input: &[u8], since: Moment) -> Option<Note> {
-        let cx = context(&self.plan, &self.plan.config.server_database, since);
+        let cx = self.plan.context(&self.plan.config.server_database, since);
         session::waiting_call(&mut self.session, &cx, if input.is_empty() { self.connection.unread() } else { input })
     }
 
@@ -255,7 +259,7 @@ impl Frontend {
     pub fn refuse(&mut self, error: Report, step: &mut Step<'_, '_>) -> Result<(), Ending> {
         self.can_go_on = true;
         self.idle_since = step.now;
-        let cx = context(&self.plan, &self.plan.config.server_database, step.now);
+        let cx = self.plan.context(&self.plan.config.server_database, step.now);
         session::refuse(&mut self.session, &cx, self.connection.unread(), error, &mut step.actions.to_client)?;
         self.reply(step, &[]);
         Ok(())
@@ -400,5 +404,74 @@ impl Frontend {
     pub fn into_parts(mut self) -> (Connection, Registered) {
         self.connection.leave_batch();
         (self.connection, self.client)
+    }
+}
+
+/// Between processes.
+impl Frontend {
+    /// Whether nothing of its own keeps it in this process.
+    pub fn can_move(&self) -> bool {
+        self.gone().is_none() && !self.has_cancels() && self.session.subscription().is_none_or(|own| own.is_at_rest())
+    }
+
+    pub fn is_fed_by_shared_listener(&self) -> bool {
+        self.session.subscription().is_some_and(|subscription| subscription.is_shared())
+    }
+
+    pub fn note_broken_wait(&mut self, since: Moment) {
+        self.rare.get_or_insert_default().waits_since = Some(since);
+        self.can_go_on = true;
+    }
+
+    #[inline]
+    pub fn take_broken_wait(&mut self) -> Option<Moment> {
+        self.rare.as_mut()?.waits_since.take()
+    }
+
+    pub fn save(&self, backend: Option<(&Lease, saved::Attachment)>, saver: &mut Saver) -> io::Result<saved::Client> {
+        let connection = self.connection.save(saver)?;
+        let relay = saved::Relay {
+            session: self.session.save(saver),
+            server_user: self.pool().user.name.clone(),
+            pool_mode: self.plan.config.policy.mode.to_string(),
+            idle_since: self.idle_since,
+            waits_since: self.rare.as_ref().and_then(|rare| rare.waits_since),
+            backend: match backend {
+                Some((lease, attachment)) => Some((lease.save(Some(&self.session), saver)?, attachment)),
+                None => None,
+            },
+        };
+        let info = self.client.save(Some(&self.connection));
+        Ok(saved::Client { info, connection, role: saved::Role::Relay(Box::new(relay)) })
+    }
+
+    pub fn load(
+        saved: saved::Session,
+        connection: Connection,
+        client: Registered,
+        plan: Arc<Plan>,
+        loader: &mut Loader,
+    ) -> io::Result<Frontend> {
+        let cx = plan.context(&plan.config.server_database, Moment::now());
+        let session = Session::load(client.id, client.pid(), saved, &cx, loader)?;
+        client.set_parameters(session.parameters().clone());
+        let mut front = Frontend::with_session(connection, client, plan, session);
+        front.publish();
+        Ok(front)
+    }
+
+    pub fn load_backend(
+        &self,
+        saved: saved::Backend,
+        remote: Option<RemoteBackend>,
+        loader: &mut Loader,
+    ) -> io::Result<Box<Lease>> {
+        Lease::load(saved, Some(&self.session), remote, &self.plan, loader)
+    }
+
+    pub fn join(&mut self, listener: &Arc<SharedListener>) {
+        if let Some(listening) = self.rare.as_mut().and_then(|rare| rare.listening.as_mut()) {
+            listening.join(listener, &self.client);
+        }
     }
 }

@@ -21,6 +21,16 @@ impl Idle {
         Idle { kept: Some((clean, until)) }
     }
 
+    pub fn kept(&self) -> Option<(&Lease, Moment)> {
+        self.kept.as_ref().map(|(clean, until)| (&**clean, *until))
+    }
+
+    pub fn unwatch(&mut self) {
+        if let Some((clean, _)) = &mut self.kept {
+            clean.unwatch();
+        }
+    }
+
     pub fn keeps_backend(&self) -> bool {
         self.kept.is_some()
     }

@@ -4,13 +4,14 @@
 //! pace that costs it little, or when someone needs the backend.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Step;
 use super::frontend::Frontend;
 use super::listening::Sharing;
 use crate::clock::Moment;
-use crate::pool::{LONGEST_DOUBT, Lead, Lease, Pace, Round, SharedCheck};
+use crate::pool::{IS_HANDING_OVER, LONGEST_DOUBT, Lead, Lease, Pace, Round, SharedCheck};
 use crate::session::{self, Doubt, HeldLock, PinKind, Pins, end_of_listening};
 use crate::wire::sqlstate;
 
@@ -168,6 +169,11 @@ impl Lingering {
 
     /// Says whether the subscription is still in doubt, and not pinned.
     fn share(&mut self, front: &mut Frontend, lease: &mut Lease, step: &mut Step<'_, '_>) -> bool {
+        // It moves to the new process with its backend.
+        if IS_HANDING_OVER.load(Ordering::SeqCst) {
+            self.next_look = step.now + SHARING_PATIENCE;
+            return true;
+        }
         let sharing = front.offer_subscription(lease);
         if sharing == Sharing::Now && self.ask(Doubt::Subscription, front, lease, step) {
             return true;

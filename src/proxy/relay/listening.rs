@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::pool::{Admission, Client, Lease, Registration};
+use crate::pool::{Admission, Client, Lease, Registration, SharedListener};
 use crate::session::{MAX_SHARED_CHANNELS, Subscription, end_of_listening};
 use crate::wire::sqlstate;
 
@@ -54,6 +54,11 @@ impl Listening {
         sharing
     }
 
+    /// For a subscription that has come from another process, with the connection that feeds it.
+    pub fn join(&mut self, listener: &Arc<SharedListener>, client: &Arc<Client>) {
+        self.registration = Some(listener.join(&self.subscription, client));
+    }
+
     /// The client has been given this backend.
     pub fn note_backend(&self, lease: &Lease) {
         if self.subscription.is_shared()
@@ -61,6 +66,12 @@ impl Listening {
         {
             self.subscription
                 .end(end_of_listening(sqlstate::ADMIN_SHUTDOWN, "its database now leads to another server"));
+        }
+    }
+
+    pub fn end_if_shared(&self) {
+        if self.subscription.is_shared() {
+            self.subscription.end(end_of_listening(sqlstate::ADMIN_SHUTDOWN, "its client has left"));
         }
     }
 

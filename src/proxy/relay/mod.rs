@@ -15,6 +15,9 @@ mod listening;
 mod long_wait;
 mod task;
 
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::Context;
 
 use self::alarm::Alarm;
@@ -24,10 +27,12 @@ use self::ending::Ending;
 use self::frontend::Frontend;
 use self::idle::Idle;
 use self::task::{Scratch, Task};
+use super::Mover;
 use crate::backend::ConnectError;
 use crate::clock::Moment;
 use crate::net::Connection;
-use crate::pool::{Grant, Greeting, Order, Plan, Registered};
+use crate::pool::{Client, Grant, Greeting, IS_HANDING_OVER, Order, Plan, Registered, RemoteBackend, SharedListener};
+use crate::saved::{self, Loader, Saver};
 use crate::session::{Actions, Failure};
 use crate::wire::{Report, Severity, sqlstate};
 
@@ -54,6 +59,13 @@ pub struct Relay {
     alarm: Alarm,
 }
 
+#[derive(PartialEq, Eq)]
+enum Polled {
+    Stays,
+    /// It is ready to go to a new process.
+    Moves,
+}
+
 /// What one poll of a relay works with.
 struct Step<'a, 'w> {
     cx: &'a mut Context<'w>,
@@ -62,12 +74,12 @@ struct Step<'a, 'w> {
 }
 
 impl Relay {
-    pub fn run(connection: Connection, client: Registered, plan: std::sync::Arc<Plan>, greeting: &Greeting) -> Task {
+    pub fn run(connection: Connection, client: Registered, plan: Arc<Plan>, greeting: &Greeting) -> Task {
         let front = Frontend::new(connection, client, plan, greeting);
         Task::new(Relay { state: State::default(), front, alarm: Alarm::default() })
     }
 
-    fn poll(&mut self, cx: &mut Context<'_>, scratch: &mut Scratch) -> Result<(), Ending> {
+    fn poll(&mut self, cx: &mut Context<'_>, scratch: &mut Scratch) -> Result<Polled, Ending> {
         // A task that ended or panicked may have left these.
         scratch.actions.clear();
         let step = &mut Step { cx, actions: &mut scratch.actions, now: Moment::now() };
@@ -78,6 +90,9 @@ impl Relay {
             if let Some((grant, orders)) = self.front.client().take_mail() {
                 grant.map_or(Ok(()), |grant| self.take_grant(grant, step))?;
                 orders.into_iter().try_for_each(|order| self.obey(order, step))?;
+            }
+            if IS_HANDING_OVER.load(Ordering::Relaxed) && self.prepare_move(step) {
+                return Ok(Polled::Moves);
             }
             let has_moved = self.pump_client(step, &mut scratch.input)?
                 | self.pump_backend(step, &mut scratch.input, &mut scratch.splicer)?
@@ -91,11 +106,11 @@ impl Relay {
             if !has_moved {
                 let deadline = self.deadline(step.now);
                 self.alarm.set(deadline, step.cx, self.front.threads());
-                return Ok(());
+                return Ok(Polled::Stays);
             }
         }
         step.cx.waker().wake_by_ref();
-        Ok(())
+        Ok(Polled::Stays)
     }
 
     /// Says whether anything happened.
@@ -119,7 +134,7 @@ impl Relay {
             let (answered, demand) = self.front.examine(input, step)?;
             let Some(demand) = demand else { return Ok(answered) };
             let kept = idle.leave(&mut self.front, demand.reads_sequence, step.now);
-            let checkout = Checkout::new(&self.front, demand, step.now);
+            let checkout = Checkout::new(&mut self.front, demand, step.now);
             self.state = checkout.advance(&mut self.front, kept, &input[answered..], step.now);
             used = answered;
             if let (State::Waiting(_), Some(signal)) = (&self.state, demand.signal) {
@@ -342,12 +357,16 @@ impl Relay {
 
     /// Readies it for a task on another worker.
     fn leave_worker(&mut self) {
+        self.leave_batch();
+        // The alarm would wake the old task.
+        self.alarm = Alarm::default();
+    }
+
+    fn leave_batch(&mut self) {
         self.front.connection().leave_batch();
         if let State::Attached(attached) = &mut self.state {
             attached.leave_batch();
         }
-        // The alarm would wake the old task.
-        self.alarm = Alarm::default();
     }
 
     #[inline(never)]
@@ -363,5 +382,103 @@ impl Relay {
             State::Attached(attached) => Some(attached.end(&front, &ending)),
         };
         ending.carry_out(front, lease);
+    }
+}
+
+/// Between processes.
+impl Relay {
+    /// Says whether it can move now. It is then in no line and no event loop.
+    #[cold]
+    fn prepare_move(&mut self, step: &mut Step<'_, '_>) -> bool {
+        if let State::Attached(attached) = &mut self.state
+            && attached.hurry()
+        {
+            self.settle(step, &[]);
+        }
+        if let Some(listening) = self.front.listening().filter(|_| self.front.gone().is_some()) {
+            // The shared listener would wait for its last statement.
+            listening.end_if_shared();
+        }
+        self.leave_batch();
+        let can_move = !matches!(&self.state, State::Attached(attached) if !attached.can_move(&self.front, step.now));
+        if !can_move || !self.front.can_move() {
+            return false;
+        }
+        match &mut self.state {
+            State::Idle(idle) => idle.unwatch(),
+            State::Attached(attached) => attached.prepare_move(&mut self.front, step.now),
+            State::Waiting(_) => {
+                if let State::Waiting(checkout) = std::mem::take(&mut self.state) {
+                    checkout.break_off(&mut self.front, step.now);
+                }
+            }
+        }
+        self.front.publish();
+        self.front.connection().unwatch();
+        self.alarm = Alarm::default();
+        true
+    }
+
+    pub fn client(&self) -> &Arc<Client> {
+        self.front.client()
+    }
+
+    pub fn save(&self, saver: &mut Saver) -> io::Result<saved::Client> {
+        let backend = match &self.state {
+            State::Idle(idle) => idle.kept().map(|(lease, until)| (lease, saved::Attachment::KeptUntil(until))),
+            State::Waiting(_) => None,
+            State::Attached(attached) => Some(attached.save()),
+        };
+        self.front.save(backend, saver)
+    }
+
+    pub(super) fn load(
+        saved: saved::Relay,
+        connection: Connection,
+        client: Registered,
+        remote: Option<RemoteBackend>,
+        loader: &mut Loader,
+    ) -> io::Result<Mover> {
+        let (database, user, now) = (&client.database, &client.user.name, Moment::now());
+        let plan = match saved.backend {
+            Some(_) => database.plan_as(user, &saved.server_user, saved.pool_mode.parse().ok()),
+            None => database.plan(user),
+        };
+        let Some(plan) = plan else { return Ok(Mover::Unwanted(connection)) };
+        let mut front = Frontend::load(saved.session, connection, client, plan, loader)?;
+        front.note_idle(saved.idle_since);
+        if let Some(since) = saved.waits_since {
+            front.note_broken_wait(since);
+        }
+        let Some((backend, attachment)) = saved.backend else {
+            return Ok(Mover::Relay(Box::new(Relay { state: State::default(), front, alarm: Alarm::default() })));
+        };
+        let lease = front.load_backend(backend, remote, loader)?;
+        let state = match attachment {
+            saved::Attachment::KeptUntil(until) => {
+                State::Idle(Idle::keeping(lease.into_clean().map_err(|_| saved::malformed("idle backend"))?, until))
+            }
+            attachment => State::Attached(Attached::load(&mut front, lease, &attachment, now)),
+        };
+        // Its plan may not be the current one, and its doubts and timers are due.
+        front.client().order(Order::Refresh);
+        Ok(Mover::Relay(Box::new(Relay { state, front, alarm: Alarm::default() })))
+    }
+
+    pub fn join(&mut self, listener: &Arc<SharedListener>) {
+        self.front.join(listener);
+    }
+
+    pub(super) fn resume(self) {
+        self.front.threads().home(self.client().id).spawn(Task::new(self));
+    }
+
+    pub(super) fn into_connections(self) -> Vec<Connection> {
+        let lease = match self.state {
+            State::Idle(idle) => idle.into_lease(),
+            State::Waiting(_) => None,
+            State::Attached(attached) => Some(attached.into_lease()),
+        };
+        std::iter::once(self.front.into_parts().0).chain(lease.map(|lease| lease.into_connection())).collect()
     }
 }

@@ -4,8 +4,9 @@ use std::cell::RefCell;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::{READ_LEN, Relay};
+use super::{Polled, READ_LEN, Relay};
 use crate::net::Splicer;
+use crate::proxy::Mover;
 use crate::session::Actions;
 use crate::threads::{self, spread};
 
@@ -55,9 +56,18 @@ impl Future for Task {
         if std::mem::take(is_new) {
             relay.front.client().wake_on_mail(cx.waker());
         }
-        let Err(ending) = SCRATCH.with_borrow_mut(|scratch| relay.poll(cx, scratch)) else { return Poll::Pending };
-        if let Some(relay) = self.relay.take() {
-            relay.end(ending);
+        let polled = SCRATCH.with_borrow_mut(|scratch| relay.poll(cx, scratch));
+        if matches!(polled, Ok(Polled::Stays)) {
+            return Poll::Pending;
+        }
+        match (self.relay.take(), polled) {
+            (Some(relay), Err(ending)) => relay.end(ending),
+            (Some(relay), Ok(_)) => {
+                if let Some(Mover::Relay(relay)) = Mover::Relay(Box::new(relay)).leave() {
+                    relay.resume();
+                }
+            }
+            (None, _) => {}
         }
         Poll::Ready(())
     }

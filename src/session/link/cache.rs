@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use foldhash::HashMap;
 
+use crate::saved;
 use crate::session::prepared::{Entry, Stamp, Statement, StatementId};
 
 /// Clients cannot use statement names that start so.
@@ -149,5 +151,18 @@ impl Cache {
     pub fn abandon(&mut self) {
         self.unwanted.extend(self.named.values().map(|cached| cached.name.bytes().into()));
         self.clear();
+    }
+}
+
+impl Cache {
+    /// All the names of the proxy's that the backend may have, and how many it has been given.
+    pub(super) fn save(&self) -> (Vec<Bytes>, u64) {
+        let names = self.named.values().map(|cached| cached.name.bytes());
+        let check = self.has_check.then_some(ServerName::CHECK.bytes());
+        (saved::list(names.chain(check).chain(self.unwanted.iter().map(|name| &**name))), self.names_made)
+    }
+
+    pub(super) fn load(names: &[Bytes], names_made: u64) -> Cache {
+        Cache { unwanted: names.iter().map(|name| name[..].into()).collect(), names_made, ..Cache::default() }
     }
 }

@@ -1,8 +1,10 @@
 //! Where the conversation with a backend stands.
 
 use std::collections::VecDeque;
+use std::io;
 
 use super::{Audience, Kind, Purpose, Reply, Request, ServerName};
+use crate::saved;
 use crate::session::message::Streamed;
 use crate::session::prepared::{Entry, StatementId};
 use crate::sql::Effects;
@@ -352,4 +354,112 @@ impl Flow {
 #[cold]
 fn unexpected(tag: u8) -> Report {
     Report::protocol(format!("the server sent an unexpected message of type \"{}\"", tag.escape_ascii()))
+}
+
+/// For a new process.
+impl Flow {
+    /// Whether every answer that is due can be passed on unread, but for the changes to the client's statements.
+    pub(super) fn can_be_saved(&self) -> bool {
+        let is_plain = |request: &Request| match &request.purpose {
+            Purpose::None | Purpose::Change | Purpose::Describe(_) | Purpose::Evict(_) | Purpose::Discard(_) => true,
+            Purpose::Execution(task) => task.can_be_left_to_a_probe(),
+            _ => false,
+        };
+        let is_troubled = self.refusal.is_some() || self.cancel_reason.is_some();
+        !is_troubled
+            && !self.is_copying_in
+            && !self.is_streaming()
+            && !self.effects.contains(Effects::DEALLOCATES)
+            && self.requests.iter().all(is_plain)
+    }
+
+    /// The names of the proxy's that the requests in flight may leave on the backend.
+    pub(super) fn server_names(&self) -> impl Iterator<Item = &[u8]> {
+        self.requests.iter().filter_map(|request| match &request.purpose {
+            Purpose::Describe(description) => description.server_name.as_ref().map(ServerName::bytes),
+            Purpose::Evict(name) => Some(&***name),
+            _ => None,
+        })
+    }
+
+    /// The custom settings that the requests in flight name.
+    pub(super) fn defines(&self) -> impl Iterator<Item = &[u8]> {
+        self.requests
+            .iter()
+            .flat_map(|request| match &request.purpose {
+                Purpose::Execution(task) => &task.defines[..],
+                _ => &[],
+            })
+            .map(|name| &**name)
+    }
+
+    pub(super) fn save(&self, mut save_entry: impl FnMut(&Entry) -> saved::Prepared) -> saved::Flow {
+        let mut changes = self.changes.iter().map(|change| saved::Change {
+            name: saved::bytes(&change.name),
+            prepared: change.entry.as_ref().map(&mut save_entry),
+            is_in_open_segment: change.segment == self.segment,
+        });
+        let save = |request: &Request| saved::Request {
+            kind: match request.kind {
+                Kind::Extended => saved::RequestKind::Extended,
+                Kind::Sync => saved::RequestKind::Sync,
+                Kind::Simple => saved::RequestKind::Simple,
+            },
+            audience: match request.audience {
+                Audience::Client => saved::Audience::Client,
+                Audience::ClientOnError => saved::Audience::ClientOnError,
+                Audience::Proxy => saved::Audience::Proxy,
+            },
+            change: if matches!(request.purpose, Purpose::Change) { changes.next() } else { None },
+        };
+        saved::Flow {
+            status: char::from(self.status as u8),
+            requests: self.requests.iter().map(save).collect(),
+            is_unsynced: self.is_unsynced,
+            is_skipping: self.is_skipping,
+            is_held: self.is_held,
+            may_block: self.may_block(),
+            begins: self.effects.contains(Effects::BEGINS),
+            commits: self.effects.contains(Effects::COMMITS),
+            reply_left: self.reply_left,
+        }
+    }
+
+    pub(super) fn load(
+        saved: saved::Flow,
+        mut load_entry: impl FnMut(saved::Prepared) -> io::Result<Entry>,
+    ) -> io::Result<Flow> {
+        let mut statuses = [Status::Idle, Status::InTransaction, Status::Failed].into_iter();
+        let status = statuses.find(|status| char::from(*status as u8) == saved.status);
+        let mut flow = Flow {
+            segment: 1,
+            status: status.ok_or_else(|| saved::malformed("transaction status"))?,
+            is_unsynced: saved.is_unsynced,
+            is_skipping: saved.is_skipping,
+            is_held: saved.is_held,
+            reply_left: saved.reply_left,
+            ..Flow::default()
+        };
+        flow.effects.set(Effects::BLOCKS, saved.may_block);
+        flow.effects.set(Effects::BEGINS, saved.begins);
+        flow.effects.set(Effects::COMMITS, saved.commits);
+        for request in saved.requests {
+            let kind = match request.kind {
+                saved::RequestKind::Extended => Kind::Extended,
+                saved::RequestKind::Sync => Kind::Sync,
+                saved::RequestKind::Simple => Kind::Simple,
+            };
+            let audience = match request.audience {
+                saved::Audience::Client => Audience::Client,
+                saved::Audience::ClientOnError => Audience::ClientOnError,
+                saved::Audience::Proxy => Audience::Proxy,
+            };
+            flow.push(kind, audience, if request.change.is_some() { Purpose::Change } else { Purpose::None });
+            if let Some(saved::Change { name, prepared, is_in_open_segment }) = request.change {
+                let (segment, entry) = (is_in_open_segment.into(), prepared.map(&mut load_entry).transpose()?);
+                flow.changes.push_back(Change { segment, name: name[..].into(), entry, server_name: None });
+            }
+        }
+        Ok(flow)
+    }
 }

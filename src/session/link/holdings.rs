@@ -4,10 +4,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use dashmap::{DashMap, Entry};
 use foldhash::HashMap;
 
 use crate::clock::Moment;
+use crate::saved;
 use crate::sql::{Call, Key, Level, Mode};
 
 /// Past this, the newest locks of a backend are shown without a note.
@@ -172,5 +174,41 @@ impl Holdings {
         let mut notes: Vec<Note> = locks.iter().map(note).collect();
         notes.sort_by_key(|note| note.since);
         *self = Holdings { notes: notes.into(), last_id: candidates.last_id, unconfirmed: 0 };
+    }
+}
+
+impl Holdings {
+    pub fn save(&self) -> Vec<saved::Note> {
+        let save = |note: &Note| saved::Note {
+            key: note.key.map(Key::save),
+            is_shared: note.mode == Mode::Shared,
+            is_session_level: note.level.map(|level| level == Level::Session),
+            name: note.name.clone().map(Bytes::from_owner),
+            since: note.since,
+            query: Bytes::from_owner(note.query.clone()),
+            is_confirmed: note.confirmed,
+        };
+        self.notes.iter().map(save).collect()
+    }
+
+    pub fn load(saved: &[saved::Note], names: &Arc<LockNames>) -> Holdings {
+        let load = |(id, note): (u64, &saved::Note)| {
+            let (key, name) = (note.key.map(Key::load), note.name.as_deref().map(Arc::from));
+            Note {
+                name_in_use: key.zip(name.as_ref()).map(|(key, name)| Arc::new(names.claim(key, name).0)),
+                key,
+                mode: if note.is_shared { Mode::Shared } else { Mode::Exclusive },
+                level: note
+                    .is_session_level
+                    .map(|is_session| if is_session { Level::Session } else { Level::Transaction }),
+                name,
+                since: note.since,
+                query: note.query[..].into(),
+                confirmed: note.is_confirmed,
+                id,
+            }
+        };
+        let unconfirmed = saved.iter().filter(|note| !note.is_confirmed).count();
+        Holdings { notes: (1..).zip(saved).map(load).collect(), last_id: saved.len() as u64, unconfirmed }
     }
 }

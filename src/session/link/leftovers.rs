@@ -65,3 +65,16 @@ impl Leftovers {
         self.others -= discarded;
     }
 }
+
+impl Leftovers {
+    /// Whether it has sequences' values of its client's own, and of others.
+    pub(super) fn save(&self) -> [bool; 2] {
+        [self.own, self.others].map(|leftover| leftover.contains(Leftover::SEQUENCES))
+    }
+
+    /// Any plan may be one to discard.
+    pub(super) fn load(has_sequences: [bool; 2], now: Moment) -> Leftovers {
+        let [own, others] = has_sequences.map(|has| if has { Leftover::SEQUENCES } else { Leftover::empty() });
+        Leftovers { own, others: others | Leftover::PLANS, advanced: now }
+    }
+}

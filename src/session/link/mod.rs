@@ -12,6 +12,7 @@ mod state;
 mod transaction;
 mod visit;
 
+use std::io;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -34,8 +35,11 @@ use self::flow::Flow;
 use self::leftovers::Leftovers;
 use self::transaction::Transaction;
 use self::visit::Visit;
-use super::{Doubt, HeldLock, LockGate, Names, PinGate, Session};
+use super::client::Judged;
+use super::prepared::Entry;
+use super::{Context, Doubt, HeldLock, LockGate, Names, PinGate, Session};
 use crate::clock::Moment;
+use crate::saved::{self, Loader, Saver};
 use crate::sql::Effects;
 use crate::wire::Report;
 use crate::wire::reply::{self, Status};
@@ -344,5 +348,72 @@ impl Link {
 
     pub fn departure(&self) -> Departure {
         self.flow.departure()
+    }
+}
+
+/// For a new process. What has run since the backend last settled is not carried over: a probe finds what it left.
+impl Link {
+    pub fn can_be_saved(&self) -> bool {
+        self.flow.can_be_saved() && !self.transaction.has_lent()
+    }
+
+    /// Whether the server has whole requests to answer, and needs no more of the client's for that.
+    pub fn awaits_only_answers(&self) -> bool {
+        let flow = &self.flow;
+        flow.has_requests() && !flow.is_unsynced() && !flow.is_copying_in() && !flow.is_streaming()
+    }
+
+    /// Call this before [`Link::save`], which leaves nobody to read the answers that would do it.
+    pub fn define_names_in_flight(&mut self, session: &mut Session) {
+        let names = Names::default().with(self.flow.defines());
+        self.define(session, names.iter());
+    }
+
+    /// Only a link with a `session` has requests in flight.
+    pub fn save(&self, session: Option<&Session>, saver: &mut Saver) -> saved::Link {
+        let (mut statement_names, names_made) = self.cache.save();
+        statement_names.extend(saved::list(self.flow.server_names()));
+        let ((visitor, needs_replay), has_run) = (self.visit.save(), !self.transaction.is_settled());
+        let [has_own_sequences, has_others_sequences] = self.leftovers.save();
+        let dialect = session.map(|session| session.dialect).unwrap_or_default();
+        saved::Link {
+            state: self.state.save(saver),
+            residue: self.residue.save(has_run),
+            flow: self.flow.save(|entry| entry.save(dialect, saver)),
+            visitor,
+            needs_replay,
+            has_run,
+            has_called_lock: self.transaction.ran(Effects::TAKES | Effects::TRANSACTION_LOCKS),
+            statement_names,
+            names_made,
+            has_own_sequences,
+            has_others_sequences: has_others_sequences || self.flow.is_discarding(),
+        }
+    }
+
+    pub fn load(
+        saved: saved::Link,
+        info: &saved::BackendInfo,
+        session: Option<&Session>,
+        cx: &Context<'_>,
+        loader: &mut Loader,
+    ) -> io::Result<Link> {
+        let mut transaction = Transaction::default();
+        if saved.has_run {
+            transaction.record(&Judged::unseen(), b"", false);
+        }
+        if saved.has_called_lock {
+            transaction.add(Effects::TAKES | Effects::TRANSACTION_LOCKS);
+        }
+        let dialect = session.map(|session| session.dialect).unwrap_or_default();
+        Ok(Link {
+            state: ServerState::load(saved.state, info, loader)?,
+            flow: Flow::load(saved.flow, |prepared| Entry::load(prepared, dialect, cx, loader))?,
+            transaction,
+            residue: Residue::load(saved.residue, Holdings::load(&info.notes, cx.lock_names)),
+            visit: Visit::load(saved.visitor, saved.needs_replay),
+            cache: Cache::load(&saved.statement_names, saved.names_made),
+            leftovers: Leftovers::load([saved.has_own_sequences, saved.has_others_sequences], cx.now),
+        })
     }
 }

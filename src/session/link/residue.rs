@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use super::locks::LockState;
 use super::{Holdings, Note};
 use crate::clock::Moment;
+use crate::saved;
 use crate::session::probe::Findings;
 use crate::session::settings::SettingsDoubt;
 use crate::sql::{Action, Effects, Key, Mode};
@@ -39,6 +40,11 @@ bitflags::bitflags! {
 impl Pins {
     pub fn names(self) -> impl Iterator<Item = String> {
         self.iter_names().map(|(name, _)| name.to_ascii_lowercase())
+    }
+
+    /// One that this release does not know keeps its backend for good.
+    pub fn load(names: &[String]) -> Pins {
+        names.iter().map(|name| Pins::from_name(&name.to_ascii_uppercase()).unwrap_or(Pins::PERMANENT)).collect()
     }
 }
 
@@ -338,5 +344,43 @@ impl Residue {
         self.doubts = Effects::empty();
         (self.stale, self.called_unknown) = (None, false);
         self.failed_probes = 0;
+    }
+}
+
+/// For a new process.
+impl Residue {
+    /// With `is_running`, what the statements in flight do is left to a probe.
+    pub(super) fn save(&self, is_running: bool) -> saved::Residue {
+        let is_in_doubt = is_running || self.doubts(Effects::all()) || self.unchecked.is_some();
+        let lock = if self.locks.holds() { Pins::LOCK } else { Pins::empty() };
+        saved::Residue {
+            pins: (self.pins | lock).names().collect(),
+            lock_count: if let LockState::Counted(count) = self.locks { Some(count) } else { None },
+            is_subscribed: self.is_subscribed,
+            sql_names: saved::list(&self.sql_names),
+            doubt: is_in_doubt.then(|| saved::list(self.settings.names())),
+        }
+    }
+
+    pub(super) fn load(saved: saved::Residue, holdings: Holdings) -> Residue {
+        let pins = Pins::load(&saved.pins);
+        let uncounted = if pins.contains(Pins::LOCK) { LockState::Held } else { LockState::Clean };
+        let mut residue = Residue {
+            locks: saved.lock_count.map_or(uncounted, LockState::Counted),
+            pins: pins - Pins::LOCK,
+            is_subscribed: saved.is_subscribed,
+            has_notes: true,
+            holdings: Arc::new(Mutex::new(holdings)),
+            sql_names: saved.sql_names.iter().map(|name| name[..].into()).collect(),
+            ..Residue::default()
+        };
+        if let Some(names) = saved.doubt {
+            residue.doubt(Effects::OPAQUE | Effects::RESETS | Effects::RELEASES);
+            residue.hasten();
+            for name in &names {
+                residue.settings.add(name);
+            }
+        }
+        residue
     }
 }

@@ -1,9 +1,11 @@
 //! A backend's own state: who it is, what it started with, and the settings that it has now.
 
+use std::io;
 use std::sync::Arc;
 
 use bytes::BytesMut;
 
+use crate::saved::{self, Loader, Saver};
 use crate::session::settings::put_replay;
 use crate::session::{Baseline, Names, Profile, Session, StartupProfile, Vars};
 use crate::wire::reply;
@@ -163,5 +165,33 @@ impl ServerState {
         if self.hidden == Hidden::Own {
             self.hidden = Hidden::Others;
         }
+    }
+}
+
+impl ServerState {
+    pub(super) fn save(&self, saver: &mut Saver) -> saved::ServerState {
+        saved::ServerState {
+            startup: self.startup.parameters().map(Vars::save),
+            baseline: self.baseline.save(saver),
+            settings: self.settings.save(),
+            hides_own_setting: (self.hidden != Hidden::None).then_some(self.hidden == Hidden::Own),
+            defined: saved::list(self.defined.iter()),
+            reserved_for: self.reserved_for.as_ref().map(|names| saved::list(names.iter())),
+            reported: self.reported.save(),
+        }
+    }
+
+    pub(super) fn load(saved: saved::ServerState, info: &saved::BackendInfo, loader: &mut Loader) -> io::Result<Self> {
+        Ok(ServerState {
+            user: info.user.as_bytes().into(),
+            pid: info.pid,
+            startup: StartupProfile::load(saved.startup.as_ref()),
+            baseline: Baseline::load(saved.baseline, loader)?,
+            settings: Vars::load(&saved.settings),
+            hidden: saved.hides_own_setting.map_or(Hidden::None, |own| if own { Hidden::Own } else { Hidden::Others }),
+            defined: Names::load(&saved.defined),
+            reserved_for: saved.reserved_for.as_deref().map(Names::load),
+            reported: Vars::load(&saved.reported),
+        })
     }
 }

@@ -121,3 +121,14 @@ impl Visit {
         self.wanted_until = moment;
     }
 }
+
+impl Visit {
+    /// Its client, and whether a replay is due.
+    pub(super) fn save(&self) -> ((u64, u32), bool) {
+        (self.client, self.needs_replay)
+    }
+
+    pub(super) fn load(client: (u64, u32), needs_replay: bool) -> Visit {
+        Visit { client, needs_replay, is_used: true, may_leave: true, ..Visit::default() }
+    }
+}

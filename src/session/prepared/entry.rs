@@ -1,12 +1,15 @@
 //! A statement under one client's name for it.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Statement;
 use super::statement::{Held, literals};
+use crate::saved::{self, Loader, Saver};
 use crate::session::client::Judged;
 use crate::session::{Context, Vars};
+use crate::sql::Dialect;
 
 /// Orders the Parses of named statements in the whole process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
@@ -92,5 +95,26 @@ impl Entry {
         if is_reinterpreted || may_reinterpret || self.judged.is_personal() {
             self.set_statement(Arc::new(self.statement.to_private()));
         }
+    }
+}
+
+impl Entry {
+    /// `dialect` is its session's, here and below.
+    pub fn save(&self, dialect: Dialect, saver: &mut Saver) -> saved::Prepared {
+        let statement = saver.share(self.statement(), |all| &mut all.statements, |_| self.statement.save(dialect));
+        saved::Prepared { statement, is_carried: self.is_carried }
+    }
+
+    pub fn load(saved: saved::Prepared, dialect: Dialect, cx: &Context<'_>, loader: &mut Loader) -> io::Result<Entry> {
+        let statement = loader.share(
+            saved.statement,
+            |all| &mut all.statements,
+            |saved, _| Ok(cx.registry.load(saved, dialect)),
+        )?;
+        if statement.definition().is_empty() {
+            return Ok(Entry::unseen());
+        }
+        let judged = Judged::new(statement.text(), statement.dialect(), cx);
+        Ok(Entry::new(statement, judged, saved.is_carried, Stamp::next()))
     }
 }

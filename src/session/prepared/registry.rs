@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::statement::Frozen;
 use super::{MemoryBudget, Statement};
+use crate::saved;
 use crate::session::Vars;
 use crate::sql::Dialect;
 use crate::wire::Report;
@@ -42,6 +43,10 @@ impl Registry {
             self.budget.check_room(statement.cost())?;
         }
         Ok(Arc::new(statement))
+    }
+
+    pub(super) fn load(&self, saved: saved::Statement, dialect: Dialect) -> Arc<Statement> {
+        self.share(&Arc::new(Statement::load(saved, dialect, &self.budget)))
     }
 
     /// The statement that clients already share, if it is the same in every way; or else this one.

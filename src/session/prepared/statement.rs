@@ -4,7 +4,10 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
+
 use super::MemoryBudget;
+use crate::saved;
 use crate::session::Vars;
 use crate::sql::{Dialect, PARSE_SETTINGS};
 use crate::wire::request::Parse;
@@ -198,6 +201,37 @@ impl Drop for Held {
             && self.clients.fetch_sub(1, Ordering::Relaxed) == 1
         {
             budget.give_back(self.cost());
+        }
+    }
+}
+
+impl Statement {
+    /// `dialect` is its session's, here and below.
+    pub(super) fn save(&self, dialect: Dialect) -> saved::Statement {
+        saved::Statement {
+            definition: saved::bytes(&self.definition),
+            is_in_session_dialect: self.dialect == dialect,
+            is_private: self.is_private,
+            is_counted: self.budget.is_some(),
+            frozen: self.frozen().map(|frozen| (frozen.settings.save(), frozen.literals.save())),
+            shape: self.shape.get().map(|shape| (saved::bytes(&shape.parameter_types), saved::bytes(&shape.columns))),
+        }
+    }
+
+    pub(super) fn load(saved: saved::Statement, dialect: Dialect, budget: &Arc<MemoryBudget>) -> Statement {
+        let frozen = |(settings, literals)| Frozen { settings: Vars::load(&settings), literals: Vars::load(&literals) };
+        let shape =
+            |(types, columns): (Bytes, Bytes)| Shape { parameter_types: types[..].into(), columns: columns[..].into() };
+        Statement {
+            id: StatementId::next(),
+            definition: saved.definition[..].into(),
+            text_len: memchr::memchr(0, &saved.definition).unwrap_or(0),
+            dialect: if saved.is_in_session_dialect { dialect } else { Dialect::UNKNOWN },
+            is_private: saved.is_private,
+            frozen: saved.frozen.map(frozen).map(Box::new).map(OnceLock::from).unwrap_or_default(),
+            shape: saved.shape.map(shape).map(Box::new).map(OnceLock::from).unwrap_or_default(),
+            budget: saved.is_counted.then(|| budget.clone()),
+            clients: AtomicUsize::new(0),
         }
     }
 }

@@ -50,6 +50,12 @@ impl Statements {
         }
     }
 
+    /// The unnamed one has the empty name.
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &Entry)> {
+        let named = self.named.iter().map(|(name, entry)| (&name[..], entry));
+        self.unnamed.iter().map(|entry| (&b""[..], entry)).chain(named)
+    }
+
     pub fn named_count(&self) -> usize {
         self.named.len()
     }

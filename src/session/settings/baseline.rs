@@ -1,8 +1,12 @@
 //! What `ALTER DATABASE … SET` and `ALTER ROLE … SET` gave a session when it began. A later change does not reach it.
 
+use std::io;
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
 use super::{Names, ROLE, Vars};
+use crate::saved::{self, Loader, Reference, Saver};
 use crate::sql::is_custom;
 
 #[derive(Debug, Default)]
@@ -58,5 +62,30 @@ impl Baseline {
             self.overrides.changes_from(&other.overrides).chain(other.overrides.changes_from(&self.overrides));
         let blank = |name| other.placeholders.contains(name).then_some(&b""[..]);
         changed.filter_map(|(name, _)| Some((name, defaults.get(name).or_else(|| blank(name))?))).collect()
+    }
+}
+
+impl Baseline {
+    pub fn save(self: &Arc<Self>, saver: &mut Saver) -> Reference {
+        saver.share(
+            self,
+            |all| &mut all.baselines,
+            |_| saved::Baseline {
+                overrides: self.overrides.save(),
+                placeholders: saved::list(self.placeholders.iter()),
+                defaults: self.defaults().save(),
+            },
+        )
+    }
+
+    pub fn load(saved: Reference, loader: &mut Loader) -> io::Result<Arc<Baseline>> {
+        loader.share(
+            saved,
+            |all| &mut all.baselines,
+            |saved, _| {
+                let placeholders = Names::load(&saved.placeholders);
+                Ok(Arc::new(Baseline::new(Vars::load(&saved.overrides), placeholders, Vars::load(&saved.defaults))))
+            },
+        )
     }
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 /// Past this, no more are told apart.
 const MAX_NAMES: usize = 1000;
 
@@ -46,5 +48,11 @@ impl Names {
 
     pub fn filter(&self, keep: impl Fn(&[u8]) -> bool) -> Names {
         if self.iter().all(&keep) { self.clone() } else { Names::default().with(self.iter().filter(|name| keep(name))) }
+    }
+}
+
+impl Names {
+    pub fn load(saved: &[Bytes]) -> Names {
+        Names::default().with(saved.iter().map(|name| &name[..]))
     }
 }

@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
+use crate::saved;
 use crate::sql::Dialect;
 
 /// One shared string of `name\0value\0`, in order of name. Thousands of clients hold the same few
@@ -94,5 +97,20 @@ impl Vars {
     /// The pairs that `earlier` does not have.
     pub fn changes_from<'a>(&'a self, earlier: &'a Vars) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
         self.iter().filter(|&(name, value)| earlier.get(name) != Some(value))
+    }
+}
+
+impl Vars {
+    pub fn save(&self) -> saved::Vars {
+        Bytes::from_owner(self.0.clone())
+    }
+
+    pub fn load(saved: &saved::Vars) -> Vars {
+        Vars(saved[..].into())
+    }
+
+    /// Takes the allocation of `likely` if that is equal.
+    pub fn load_like(saved: &saved::Vars, likely: &Vars) -> Vars {
+        if *likely.0 == *saved { likely.clone() } else { Vars::load(saved) }
     }
 }

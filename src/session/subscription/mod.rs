@@ -12,12 +12,13 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 
 pub use self::channels::{Channels, put_channel_command};
 pub use self::marker::{MARKER_CHANNEL, addressee};
 pub(super) use self::moves::{recall, share};
+use crate::saved;
 use crate::wire::reply::{NOTIFICATION, Notification};
 use crate::wire::{Report, put_frame, sqlstate};
 
@@ -85,6 +86,11 @@ impl State {
         self.markers_heard[source as usize] == self.markers_heard[1 - source as usize].wrapping_add(1)
     }
 
+    fn depends_on_listener(&self) -> bool {
+        Source::after(self.markers_sent) == Source::Listener
+            || self.markers_heard[Source::Listener as usize] != self.markers_sent
+    }
+
     fn end(&mut self, report: Report) {
         self.ending.get_or_insert(report.into());
     }
@@ -134,8 +140,7 @@ impl Subscription {
     pub fn lose_listener(&self, report: &Report) -> bool {
         let mut state = self.state.lock();
         state.can_be_shared = false;
-        let is_lost = Source::after(state.markers_sent) == Source::Listener
-            || state.markers_heard[Source::Listener as usize] != state.markers_sent;
+        let is_lost = state.depends_on_listener();
         if is_lost {
             state.end(report.clone());
         }
@@ -236,6 +241,43 @@ impl Subscription {
 
     pub fn ending(&self) -> Option<Report> {
         self.state.lock().ending.as_deref().cloned()
+    }
+}
+
+/// For a new process.
+impl Subscription {
+    /// Whether no move or flush is under way, and it has not ended.
+    pub fn is_at_rest(&self) -> bool {
+        let state = self.state.lock();
+        state.markers_heard == [state.markers_sent; 2] && state.flushes == 0 && state.ending.is_none()
+    }
+
+    /// Whether it needs the shared listener, now or to finish a move.
+    pub fn depends_on_listener(&self) -> bool {
+        let state = self.state.lock();
+        state.depends_on_listener() && state.ending.is_none()
+    }
+
+    pub(super) fn save(&self) -> saved::Subscription {
+        let state = self.state.lock();
+        saved::Subscription {
+            channels: saved::list(state.channels.iter()),
+            is_shared: Source::after(state.markers_sent) == Source::Listener,
+            queue: state.queue.iter().cloned().map(Bytes::from_owner).collect(),
+        }
+    }
+
+    pub(super) fn load(saved: saved::Subscription) -> Subscription {
+        let (subscription, markers) = (Subscription::default(), u32::from(saved.is_shared));
+        *subscription.state.lock() = State {
+            channels: saved.channels.iter().collect(),
+            markers_sent: markers,
+            markers_heard: [markers; 2],
+            backlog: saved.queue.iter().map(|body| body.len() + OVERHEAD).sum(),
+            queue: saved.queue.iter().map(|body| body[..].into()).collect(),
+            ..State::default()
+        };
+        subscription
     }
 }
 

@@ -29,7 +29,7 @@ macro_rules! subjects {
 
 subjects! {
     Locks = "LOCKS", Pins = "PINS", Channels = "CHANNELS", LockEvents = "LOCK_EVENTS", Detection = "DETECTION",
-    Counters = "COUNTERS", Hosts = "HOSTS",
+    Counters = "COUNTERS", Hosts = "HOSTS", OldProcesses = "OLD_PROCESSES",
     Pools = "POOLS", Clients = "CLIENTS", Servers = "SERVERS", Sockets = "SOCKETS", ActiveSockets = "ACTIVE_SOCKETS",
     Stats = "STATS", StatsTotals = "STATS_TOTALS", StatsAverages = "STATS_AVERAGES", Totals = "TOTALS",
     Config = "CONFIG", Databases = "DATABASES", Users = "USERS", Peers = "PEERS", PeerPools = "PEER_POOLS",
@@ -82,6 +82,7 @@ pub async fn run(proxy: &Proxy, subject: Subject, database: Option<&str>, out: &
         Subject::ActiveSockets => sockets::both(pooler, true, out),
         Subject::Config => configuration::settings(pooler, out),
         Subject::Databases => configuration::databases(pooler, out),
+        Subject::OldProcesses => process::old_processes(proxy, out),
         Subject::Hosts => configuration::hosts(pooler, out),
         Subject::Users => configuration::users(pooler, out),
         Subject::Peers => configuration::peers(pooler, out),

@@ -91,3 +91,13 @@ pub fn dns_zones(out: &mut BytesMut) {
         .column("count", |zone| zone.2)
         .put(out);
 }
+
+pub fn old_processes(proxy: &Proxy, out: &mut BytesMut) {
+    let rows: Vec<_> = proxy.old_processes.lock().clone().into_iter().collect();
+    Table::of(&rows)
+        .column("pid", |(pid, _)| *pid)
+        .column("release", |(_, process)| &process.release)
+        .column("clients", |(_, process)| process.clients)
+        .column("tls_connections", |(_, process)| process.tunnels)
+        .put(out);
+}

@@ -36,6 +36,7 @@ struct Socket {
     tls: String,
     application_name: String,
     statements: u32,
+    old_process: Option<u32>,
 }
 
 fn client_row(client: &Client) -> Socket {
@@ -64,6 +65,7 @@ fn client_row(client: &Client) -> Socket {
         tls: client.tls.as_deref().unwrap_or_default().into(),
         application_name: client.application_name(),
         statements: client.statements.load(Ordering::Relaxed),
+        old_process: client.old_process(),
     }
 }
 
@@ -94,6 +96,7 @@ fn server_row(info: &BackendInfo, client: Option<&Arc<Client>>) -> Socket {
         tls: info.tls.clone().unwrap_or_default(),
         application_name: client.map(|client| client.application_name()).unwrap_or_default(),
         statements: info.activity.statements.load(Ordering::Relaxed),
+        old_process: info.old_process,
     }
 }
 
@@ -140,11 +143,11 @@ fn table(rows: &[Socket]) -> Table<'_, Socket> {
 }
 
 pub fn clients(pooler: &Pooler, out: &mut BytesMut) {
-    table(&client_rows(pooler)).put(out);
+    table(&client_rows(pooler)).column("old_process", |row| row.old_process).put(out);
 }
 
 pub fn servers(pooler: &Pooler, out: &mut BytesMut) {
-    table(&server_rows(pooler)).put(out);
+    table(&server_rows(pooler)).column("old_process", |row| row.old_process).put(out);
 }
 
 pub fn both(pooler: &Pooler, only_active: bool, out: &mut BytesMut) {

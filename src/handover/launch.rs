@@ -1,0 +1,93 @@
+//! `UPGRADE`: starts the binary that is at this process's path now, with this process's arguments.
+
+use std::ffi::OsString;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use tokio::sync::broadcast;
+
+use super::READY_WITHIN;
+use super::channel::within;
+
+const LOOK: Duration = Duration::from_millis(10);
+
+#[derive(Clone)]
+pub struct Launcher {
+    path: PathBuf,
+    arguments: Vec<OsString>,
+}
+
+async fn exit_of(child: &mut Child) -> io::Result<ExitStatus> {
+    loop {
+        match child.try_wait()? {
+            Some(status) => return Ok(status),
+            None => tokio::time::sleep(LOOK).await,
+        }
+    }
+}
+
+fn end(mut child: Child) {
+    _ = child.kill();
+    _ = child.wait();
+}
+
+impl Launcher {
+    /// Call this at the start, while the path still leads to this binary. A symbolic link in it is kept.
+    pub fn new() -> io::Result<Launcher> {
+        let mut arguments = std::env::args_os();
+        let path = match arguments.next().filter(|name| name.as_encoded_bytes().contains(&b'/')) {
+            Some(name) => std::path::absolute(name)?,
+            None => std::env::current_exe()?,
+        };
+        Ok(Launcher { path, arguments: arguments.collect() })
+    }
+
+    /// `outcomes` gives that of each takeover.
+    pub async fn upgrade(&self, mut outcomes: broadcast::Receiver<Result<(), String>>) -> Result<(), String> {
+        let explain = |error: io::Error| format!("{}: {error}", self.path.display());
+        self.check().await.map_err(explain)?;
+        let mut child = self.command("--takeover").spawn().map_err(explain)?;
+        let failure = async {
+            // With -d it exits once the process that it has forked is ready.
+            match exit_of(&mut child).await? {
+                status if status.success() => std::future::pending().await,
+                status => Err(io::Error::other(format!("it has ended ({status}); see the log"))),
+            }
+        };
+        let result = tokio::select! {
+            biased;
+            Ok(outcome) = outcomes.recv() => outcome,
+            failed = within(READY_WITHIN * 2, failure) => failed.map_err(explain),
+        };
+        if result.is_err() {
+            end(child);
+        }
+        result
+    }
+
+    fn command(&self, flag: &str) -> Command {
+        let mut command = Command::new(&self.path);
+        let arguments = self.arguments.iter().filter(|argument| *argument != flag);
+        command.arg(flag).args(arguments).stdin(Stdio::null());
+        command
+    }
+
+    /// The new process's own complaint would go only to the log.
+    async fn check(&self) -> io::Result<()> {
+        let (mut reader, writer) = io::pipe()?;
+        let mut child = self.command("--check").stdout(Stdio::null()).stderr(writer).spawn()?;
+        let output = tokio::task::spawn_blocking(move || {
+            let mut text = String::new();
+            reader.read_to_string(&mut text).map(|_| text)
+        });
+        let status = within(READY_WITHIN, exit_of(&mut child)).await;
+        end(child);
+        if status?.success() {
+            return Ok(());
+        }
+        let output = within(READY_WITHIN, async { output.await? }).await?;
+        Err(io::Error::other(output.lines().last().unwrap_or("its check of the configuration has failed").to_owned()))
+    }
+}
