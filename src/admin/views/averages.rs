@@ -47,15 +47,18 @@ pub fn last_period(database: Option<&str>) -> Period {
 }
 
 pub async fn take_averages(pooler: Arc<Pooler>) {
-    let (mut began, mut before) = (Moment::now(), BTreeMap::<String, Totals>::new());
+    let read = || -> BTreeMap<String, Totals> {
+        pooler.databases().iter().map(|database| (database.name.clone(), database.totals())).collect()
+    };
+    // A process that has taken over starts with the old one's counts.
+    let (mut began, mut before) = (Moment::now(), read());
     loop {
         let (now, end) = (Moment::now(), began.timeout(pooler.setup().settings().stats_period));
         if now < end {
             tokio::time::sleep(end.since(now).min(TICK)).await;
             continue;
         }
-        let totals: BTreeMap<_, _> =
-            pooler.databases().iter().map(|database| (database.name.clone(), database.totals())).collect();
+        let totals = read();
         let period = |(name, &total): (&String, &Totals)| {
             let added = total - before.get(name).copied().unwrap_or_default();
             (name.clone(), Period { added, length: now.since(began) })

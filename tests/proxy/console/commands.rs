@@ -72,11 +72,11 @@ fn bad_input_is_told_what_is_valid_and_changes_nothing() {
 }
 
 #[test]
-fn takeover_is_refused_with_what_to_do_instead() {
+fn pgbouncers_way_to_take_over_is_refused_with_what_to_do_instead() {
     needs_proxy!();
     let rig = setup().start();
     for command in ["suspend", "show fds"] {
-        assert!(rig.console().0.query(command).fails("0A000").text.contains("so_reuseport"));
+        assert!(rig.console().0.query(command).fails("0A000").text.contains("UPGRADE"));
     }
 }
 

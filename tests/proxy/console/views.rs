@@ -25,8 +25,9 @@ fn columns_have_their_names_order_and_types() {
         names.split(' ').map(|name| format!(" {prefix}_{name}#")).collect::<String>()
     };
     for (subject, expected) in [
-        ("CLIENTS", SOCKET),
-        ("SERVERS", SOCKET),
+        ("CLIENTS", &*format!("{SOCKET} old_process#")),
+        ("SERVERS", &format!("{SOCKET} old_process#")),
+        ("OLD_PROCESSES", "pid# release clients# tls_connections#"),
         ("SOCKETS", &format!("{SOCKET} {BUFFERS}")),
         ("ACTIVE_SOCKETS", &format!("{SOCKET} {BUFFERS}")),
         (
