@@ -411,7 +411,9 @@ impl Attached {
         let (pins, before, is_locking) = (link.pins(), info.pins(), link.may_be_locking());
         info.activity.explained_until.set(if link.explains_locks() { Moment::NEVER } else { now });
         self.locking_since = if is_locking { self.locking_since.min(now) } else { Moment::NEVER };
-        if link.is_used() && !link.is_busy() && !is_locking {
+        // A Bind may have been held while its statement was prepared here.
+        let is_to_come = !link.is_used() || link.expects_request() && front.can_go_on();
+        if !is_to_come && !link.is_busy() && !is_locking {
             self.call = None;
         }
         if pins.is_empty() && link.is_between_transactions() && !front.shares_backends() && self.lingering.is_none() {
