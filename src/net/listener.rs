@@ -119,9 +119,6 @@ impl Listener {
 
     pub fn bind(mut address: Address, settings: &Settings, inherited: &[Listener]) -> io::Result<Listener> {
         let socket = Listener::open(&address, settings, inherited)?;
-        if address.ip().is_some() {
-            socket.set_reuse_port(settings.so_reuseport)?;
-        }
         if let Some(file) = address.file() {
             let mode = settings.unix_socket_mode;
             // Three digits that, read as decimal, come to more than permission bits.
@@ -143,6 +140,10 @@ impl Listener {
         let listener = Listener { socket, address };
         listener.tune(settings)?;
         listener.socket.listen(settings.listen_backlog.try_into().unwrap_or(i32::MAX))?;
+        // Not before, since `listen` too looks for rivals.
+        if listener.address.ip().is_some() {
+            listener.socket.set_reuse_port(settings.so_reuseport)?;
+        }
         Ok(listener)
     }
 
