@@ -68,6 +68,7 @@ mod statements;
 mod sweep;
 mod tools;
 mod unset_names;
+mod upgrade;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_lockkeeper");
 

@@ -17,7 +17,7 @@ impl Drop for Stop<'_> {
 }
 
 /// Each of `actors` repeats `action` on a thread of its own while `body` runs.
-fn meanwhile<A: Send>(actors: Vec<A>, action: impl Fn(&mut A) + Sync, body: impl FnOnce()) {
+pub fn meanwhile<A: Send>(actors: Vec<A>, action: impl Fn(&mut A) + Sync, body: impl FnOnce()) {
     let is_over = AtomicBool::new(false);
     std::thread::scope(|threads| {
         for mut actor in actors {
@@ -38,7 +38,7 @@ fn clients(rig: &Rig, count: usize) -> Vec<Client> {
 }
 
 /// The server is asked again and again while `body` runs.
-fn assert_backends_at_most(db: &Database, limit: usize, body: impl FnOnce()) {
+pub fn assert_backends_at_most(db: &Database, limit: usize, body: impl FnOnce()) {
     let count = |watcher: &mut Client| {
         let sql = "select count(*) from pg_stat_activity
             where datname = current_database() and backend_type = 'client backend' and application_name <> 'rig observer'";

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use crate::programs::isolated;
 use crate::{Port, Proxy, Scratch, eventually};
@@ -20,6 +20,12 @@ pub struct Exit {
     pub status: ExitStatus,
     /// Standard output and standard error, mixed.
     pub log: String,
+}
+
+pub(crate) fn spawn_in(command: &mut Command, folder: &Scratch, log: &str) -> Child {
+    let log = File::options().create(true).append(true).open(folder.path().join(log)).expect("open a log");
+    command.stdin(Stdio::null()).stdout(log.try_clone().expect("share the log")).stderr(log);
+    command.current_dir(folder.path()).spawn().expect("start lockkeeper")
 }
 
 impl Launch {
@@ -81,10 +87,8 @@ impl Launch {
 
     /// Starts the process and does not wait for it.
     pub fn spawn(mut self) -> Proxy {
-        let log = File::options().create(true).append(true).open(self.folder.path().join("log")).expect("open a log");
-        self.command.stdin(Stdio::null()).stdout(log.try_clone().expect("share the log")).stderr(log);
-        let child = self.command.current_dir(self.folder.path()).process_group(0).spawn().expect("start lockkeeper");
-        Proxy::new(child, self.folder, self.port)
+        let child = spawn_in(self.command.process_group(0), &self.folder, "log");
+        Proxy::new(child, self.command, self.folder, self.port)
     }
 
     /// Starts the proxy and waits until it listens.
