@@ -12,6 +12,7 @@ mod poolers;
 mod report;
 mod rounds;
 mod stage;
+mod upgrade;
 mod workers;
 mod workloads;
 
@@ -54,6 +55,7 @@ fn main() -> ExitCode {
     passed &= costs::check(&options);
     passed &= listeners::check(&options);
     passed &= failover::check(&options);
+    passed &= upgrade::check(&options);
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 

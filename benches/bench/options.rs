@@ -7,7 +7,7 @@ use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
 use crate::poolers::{Kind, Pooler};
-use crate::{costs, failover, listeners, workers, workloads};
+use crate::{costs, failover, listeners, upgrade, workers, workloads};
 
 /// Measures lockkeeper beside other poolers, on loopback, against a scratch PostgreSQL.
 #[derive(Parser)]
@@ -67,7 +67,9 @@ fn names() -> PossibleValuesParser {
     let mut groups: Vec<_> =
         workloads.iter().map(|workload| workload.group).chain([costs::GROUP, listeners::GROUP]).collect();
     groups.dedup();
-    PossibleValuesParser::new(groups.into_iter().chain(single).chain(listeners::NAMES).chain([failover::NAME]))
+    PossibleValuesParser::new(
+        groups.into_iter().chain(single).chain(listeners::NAMES).chain([failover::NAME, upgrade::NAME]),
+    )
 }
 
 fn program(text: &str) -> Result<PathBuf, String> {
