@@ -1,6 +1,7 @@
 //! Starts the process, and turns signals into commands.
 
 use std::error::Error;
+use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use lockkeeper::config::{Settings, Source};
 use lockkeeper::daemon::{self, Detached, Pidfile, State};
 use lockkeeper::handover::{self, Handover, Rendezvous, Sockets, Takeover};
 use lockkeeper::logging::{self, Logging};
-use lockkeeper::net::{Address, Listener};
+use lockkeeper::net::Listeners;
 use lockkeeper::pool::{Pooler, Shutdown};
 use lockkeeper::proxy::{Accepting, Proxy};
 use lockkeeper::setup::Setup;
@@ -70,17 +71,46 @@ fn start(cli: &Cli) -> Result<()> {
     result
 }
 
-type Claims = (Vec<Listener>, Option<Listener>, Option<Pidfile>);
-
 /// All that no two instances can have. A `predecessor` has lent its own sockets.
-fn claim(settings: &Settings, inherited: &Sockets, predecessor: Option<u32>) -> Result<Claims> {
+fn claim(
+    settings: &Settings,
+    inherited: Listeners,
+    predecessor: Option<u32>,
+) -> io::Result<(Option<Pidfile>, Listeners)> {
     let pidfile = settings.pidfile.as_deref().map(|path| Pidfile::create(path, predecessor)).transpose()?;
-    let listeners = Listener::bind_all(settings, &inherited.listeners)?;
-    let bind_http = |address| {
-        Listener::bind(Address::Tcp(address), settings, inherited.http.as_slice())
-            .map_err(|error| format!("cannot listen on {address} (http_listen): {error}"))
+    Ok((pidfile, Listeners::bind(settings, &inherited)?))
+}
+
+/// Returns once this process is the one that accepts clients.
+async fn begin(
+    setup: Setup,
+    source: Source,
+    logging: Logging,
+    rendezvous: Rendezvous,
+    takes_over: bool,
+) -> Result<(Arc<Proxy>, Handover)> {
+    let (config, explain) = (setup.config.clone(), |error| format!("cannot take over: {error}"));
+    let running = if takes_over { Takeover::begin(&rendezvous).await.map_err(explain)? } else { None };
+    let (takeover, inherited) = running.unzip();
+    let inherited: Sockets = inherited.unwrap_or_default();
+    let (pidfile, listeners) = match claim(&config.settings, inherited.listeners, takeover.as_ref().map(Takeover::pid))
+    {
+        Ok(claims) => claims,
+        Err(error) => {
+            if let Some(takeover) = takeover {
+                takeover.fail(error.to_string()).await;
+            }
+            return Err(error.into());
+        }
     };
-    Ok((listeners, settings.http_listen.map(bind_http).transpose()?, pidfile))
+    let (errands, to_do) = tokio::sync::mpsc::unbounded_channel();
+    let pooler = Pooler::start(setup, Threads::start(&config.settings)?);
+    let proxy = Proxy::start(pooler, listeners, errands, source, logging, admin::serve_console);
+    let handover = Handover::start(proxy.clone(), to_do, rendezvous, inherited.rendezvous, pidfile, takeover);
+    let handover = handover.await.map_err(explain)?;
+    proxy.set_accepting(Accepting::Yes);
+    admin::start(&proxy)?;
+    Ok((proxy, handover))
 }
 
 async fn serve(
@@ -96,28 +126,14 @@ async fn serve(
     let (mut quit, mut pause, mut resume) =
         (signal(SignalKind::quit())?, signal(SignalKind::user_defined1())?, signal(SignalKind::user_defined2())?);
     let config = setup.config.clone();
-    let explain = |error| format!("cannot take over: {error}");
-    let running = if takes_over { Takeover::begin(&rendezvous).await.map_err(explain)? } else { None };
-    let (takeover, inherited) = running.unzip();
-    let inherited: Sockets = inherited.unwrap_or_default();
-    let (listeners, http, pidfile) = match claim(&config.settings, &inherited, takeover.as_ref().map(Takeover::pid)) {
-        Ok(claims) => claims,
-        Err(error) => {
-            if let Some(takeover) = takeover {
-                takeover.fail(error.to_string()).await;
-            }
-            return Err(error);
+    let (proxy, mut handover) = tokio::select! {
+        biased;
+        _ = async { tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = quit.recv() => {} } } => {
+            return Err("stopped before it was ready".into());
         }
+        begun = begin(setup, source, logging, rendezvous, takes_over) => begun?,
     };
-    drop((inherited.listeners, inherited.http));
-    let (errands, to_do) = tokio::sync::mpsc::unbounded_channel();
-    let pooler = Pooler::start(setup, Threads::start(&config.settings)?);
-    let proxy = Proxy::start(pooler, (listeners, http), errands, source, logging, admin::serve_console);
-    let handover = Handover::start(proxy.clone(), to_do, rendezvous, inherited.rendezvous, pidfile, takeover);
-    let mut handover = handover.await.map_err(explain)?;
-    proxy.set_accepting(Accepting::Yes);
-    admin::start(&proxy)?;
-    for listener in proxy.listeners().0 {
+    for listener in proxy.listeners().clients {
         tracing::info!("listening on {}", listener.address);
     }
     if let Some(url) = config.application_url() {
@@ -147,8 +163,9 @@ async fn serve(
         tokio::select! {
             () = &mut stopped => return Ok(()),
             result = &mut replaced => {
+                result?;
                 tracing::info!("the new process has everything, and this one exits");
-                return Ok(result?);
+                return Ok(());
             }
             _ = hangup.recv() => drop(proxy.reload()),
             _ = terminate.recv() => stop(Shutdown::WaitForClients),

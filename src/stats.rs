@@ -105,3 +105,18 @@ impl std::iter::Sum for Totals {
         totals.fold(Totals::default(), Add::add)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_keep_the_names_by_which_they_are_taken_over() {
+        let names = "Assignments Transactions Queries BytesReceived BytesSent TransactionMicros QueryMicros WaitMicros \
+            ClientParses ServerParses Binds Logins Probes SettingReplays StatementReplays Sweeps Snapshots Checks \
+            SubscriptionMoves NotificationsHeard NotificationsPassed SubscriptionsLost Connects";
+        for name in names.split(' ') {
+            assert!(NAMED.iter().any(|(known, _)| *known == name), "{name}");
+        }
+    }
+}

@@ -49,9 +49,10 @@ impl Channel {
     pub async fn open(stream: UnixStream, patience: Duration) -> io::Result<Channel> {
         let (own, other) = (rustix::process::geteuid().as_raw(), stream.peer_cred()?.uid());
         if own != other {
-            return Err(io::Error::other(format!(
-                "the other process runs as user {other}, and this one as user {own}"
-            )));
+            return Err(io::Error::new(
+                io::ErrorKind::PermissionDenied,
+                format!("the other process runs as user {other}, and this one as user {own}"),
+            ));
         }
         let hello =
             Hello { format: saved::VERSION, release: env!("CARGO_PKG_VERSION").into(), pid: std::process::id() };

@@ -4,8 +4,10 @@ use std::ffi::OsString;
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 use super::READY_WITHIN;
@@ -13,10 +15,14 @@ use super::channel::within;
 
 const LOOK: Duration = Duration::from_millis(10);
 
-#[derive(Clone)]
 pub struct Launcher {
     path: PathBuf,
     arguments: Vec<OsString>,
+    outcomes: broadcast::Sender<Result<(), String>>,
+    /// Why this process cannot be taken over.
+    obstacle: Mutex<Option<&'static str>>,
+    /// The last new process may have been given clients.
+    has_moved_clients: AtomicBool,
 }
 
 async fn exit_of(child: &mut Child) -> io::Result<ExitStatus> {
@@ -28,11 +34,6 @@ async fn exit_of(child: &mut Child) -> io::Result<ExitStatus> {
     }
 }
 
-fn end(mut child: Child) {
-    _ = child.kill();
-    _ = child.wait();
-}
-
 impl Launcher {
     /// Call this at the start, while the path still leads to this binary. A symbolic link in it is kept.
     pub fn new() -> io::Result<Launcher> {
@@ -41,13 +42,40 @@ impl Launcher {
             Some(name) => std::path::absolute(name)?,
             None => std::env::current_exe()?,
         };
-        Ok(Launcher { path, arguments: arguments.collect() })
+        Ok(Launcher {
+            path,
+            arguments: arguments.collect(),
+            outcomes: broadcast::channel(1).0,
+            obstacle: Mutex::default(),
+            has_moved_clients: AtomicBool::new(false),
+        })
     }
 
-    /// `outcomes` gives that of each takeover.
-    pub async fn upgrade(&self, mut outcomes: broadcast::Receiver<Result<(), String>>) -> Result<(), String> {
+    pub fn set_obstacle(&self, obstacle: Option<&'static str>) {
+        *self.obstacle.lock() = obstacle;
+    }
+
+    pub fn note_clients_moving(&self) {
+        self.has_moved_clients.store(true, Ordering::Relaxed);
+    }
+
+    pub fn note_outcome(&self, outcome: Result<(), &io::Error>) {
+        _ = self.outcomes.send(outcome.map_err(ToString::to_string));
+    }
+
+    /// Returns once a new process has taken over.
+    pub async fn upgrade(&self) -> Result<(), String> {
+        if let Some(obstacle) = *self.obstacle.lock() {
+            return Err(obstacle.into());
+        }
+        self.launch().await.inspect_err(|error| tracing::error!("the upgrade has failed: {error}"))
+    }
+
+    async fn launch(&self) -> Result<(), String> {
         let explain = |error: io::Error| format!("{}: {error}", self.path.display());
         self.check().await.map_err(explain)?;
+        let mut outcomes = self.outcomes.subscribe();
+        self.has_moved_clients.store(false, Ordering::Relaxed);
         let mut child = self.command("--takeover").spawn().map_err(explain)?;
         let failure = async {
             // With -d it exits once the process that it has forked is ready.
@@ -61,9 +89,11 @@ impl Launcher {
             Ok(outcome) = outcomes.recv() => outcome,
             failed = within(READY_WITHIN * 2, failure) => failed.map_err(explain),
         };
-        if result.is_err() {
-            end(child);
+        // One that has clients gives them back by itself.
+        if result.is_err() && !self.has_moved_clients.load(Ordering::Relaxed) {
+            _ = child.kill();
         }
+        tokio::task::spawn_blocking(move || child.wait());
         result
     }
 
@@ -83,7 +113,8 @@ impl Launcher {
             reader.read_to_string(&mut text).map(|_| text)
         });
         let status = within(READY_WITHIN, exit_of(&mut child)).await;
-        end(child);
+        _ = child.kill();
+        _ = child.wait();
         if status?.success() {
             return Ok(());
         }

@@ -16,10 +16,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::UnixListener;
-use tokio::sync::broadcast;
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
 
 use self::census::Reported;
 use self::channel::{Channel, PATIENCE, unexpected, within};
@@ -27,25 +26,27 @@ use self::launch::Launcher;
 use self::predecessor::Predecessor;
 use self::relatives::Relatives;
 pub use self::rendezvous::Rendezvous;
-use self::successor::{Progress, Successor};
+use self::successor::{CLIENTS_AT_ONCE, Progress, Successor};
 pub use self::takeover::Takeover;
 pub use self::tunnels::Tunnels;
 use crate::daemon::{self, Pidfile, State};
-use crate::net::Listener;
-use crate::pool::Fence;
+use crate::net::{Address, Listener, Listeners, descriptors};
+use crate::pool::{Client, Fence, Shutdown};
 use crate::proxy::{Accepting, Errand, Proxy, cancel};
 use crate::saved::{Message, Offer, Saver};
 
 /// A new process has this long from its first word until it is ready.
 const READY_WITHIN: Duration = Duration::from_secs(10);
+/// The old process may give out this many ids after its offer.
+const ID_GAP: u64 = 1_000_000;
+const REJOIN_PAUSE: Duration = Duration::from_millis(10);
 /// Between attempts to get the rendezvous from another process with the same configuration.
 const TWIN_PAUSE: Duration = Duration::from_secs(1);
 
 /// All that a process listens on.
 #[derive(Default)]
 pub struct Sockets {
-    pub listeners: Vec<Listener>,
-    pub http: Option<Listener>,
+    pub listeners: Listeners,
     pub rendezvous: Option<std::os::unix::net::UnixListener>,
 }
 
@@ -56,34 +57,19 @@ pub struct Handover {
     pidfile: Option<Pidfile>,
     relatives: Arc<Relatives>,
     predecessors: JoinSet<()>,
-    /// Until the last of those has moved all that it can, it may take its listeners back.
-    has_arrived: CancellationToken,
-    upgrades: Arc<Upgrades>,
+    /// It fails if the process that this one takes over from stops before it has moved all that it can.
+    arrival: Option<oneshot::Receiver<()>>,
+    launcher: Arc<Launcher>,
     tunnels: Tunnels,
-}
-
-struct Upgrades {
-    launcher: Launcher,
-    outcomes: broadcast::Sender<Result<(), String>>,
-    /// Why this process cannot be taken over.
-    obstacle: parking_lot::Mutex<Option<&'static str>>,
-}
-
-impl Upgrades {
-    async fn run(&self) -> Result<(), String> {
-        if let Some(obstacle) = *self.obstacle.lock() {
-            return Err(obstacle.into());
-        }
-        self.launcher
-            .upgrade(self.outcomes.subscribe())
-            .await
-            .inspect_err(|error| tracing::error!("the upgrade has failed: {error}"))
-    }
 }
 
 /// Has the process that runs with this configuration start the binary at its own path.
 pub async fn request_upgrade(rendezvous: &Rendezvous) -> io::Result<()> {
-    let absence = || io::Error::other("no process of this system user runs with this configuration");
+    let absence = || {
+        io::Error::other(
+            "no process of this system user runs with this configuration; give another user's name with -u",
+        )
+    };
     let mut channel = rendezvous.call(READY_WITHIN).await?.ok_or_else(absence)?;
     channel.send(&Message::Upgrade, &[]).await?;
     match channel.receive().await? {
@@ -92,13 +78,13 @@ pub async fn request_upgrade(rendezvous: &Rendezvous) -> io::Result<()> {
     }
 }
 
-async fn run_errands(mut errands: UnboundedReceiver<Errand>, relatives: Arc<Relatives>, upgrades: Arc<Upgrades>) {
+async fn run_errands(mut errands: UnboundedReceiver<Errand>, relatives: Arc<Relatives>, launcher: Arc<Launcher>) {
     while let Some(errand) = errands.recv().await {
         match errand {
             Errand::Cancel { pid, secret, requester } => relatives.cancel(pid, &secret, &requester),
             Errand::Upgrade(done) => {
-                let upgrades = upgrades.clone();
-                tokio::spawn(async move { _ = done.send(upgrades.run().await) });
+                let launcher = launcher.clone();
+                tokio::spawn(async move { _ = done.send(launcher.upgrade().await) });
             }
         }
     }
@@ -115,22 +101,26 @@ impl Handover {
         pidfile: Option<Pidfile>,
         takeover: Option<Takeover>,
     ) -> io::Result<Handover> {
-        let upgrades =
-            Upgrades { launcher: Launcher::new()?, outcomes: broadcast::channel(1).0, obstacle: Default::default() };
+        let launcher = Arc::new(Launcher::new()?);
         let listener = if listener.is_some() { listener } else { rendezvous.listen()? };
-        let (relatives, predecessors, has_arrived, tunnels) = Default::default();
-        let upgrades = Arc::new(upgrades);
-        let mut own =
-            Handover { proxy, rendezvous, listener, pidfile, relatives, predecessors, has_arrived, upgrades, tunnels };
-        tokio::spawn(run_errands(errands, own.relatives.clone(), own.upgrades.clone()));
-        match takeover {
-            Some(takeover) => {
-                tracing::info!("taking over from process {}", takeover.pid());
-                let predecessor = takeover.finish(&own.proxy, &own.relatives).await?;
-                own.has_arrived = predecessor.has_moved();
-                own.predecessors.spawn(predecessor.serve());
-            }
-            None => own.has_arrived.cancel(),
+        let (relatives, predecessors, tunnels) = Default::default();
+        let mut own = Handover {
+            proxy,
+            rendezvous,
+            listener,
+            pidfile,
+            relatives,
+            predecessors,
+            arrival: None,
+            launcher,
+            tunnels,
+        };
+        tokio::spawn(run_errands(errands, own.relatives.clone(), own.launcher.clone()));
+        if let Some(takeover) = takeover {
+            tracing::info!("taking over from process {}", takeover.pid());
+            let mut predecessor = takeover.finish(&own.proxy, &own.relatives).await?;
+            own.arrival = Some(predecessor.arrival());
+            own.predecessors.spawn(predecessor.serve());
         }
         Ok(own)
     }
@@ -141,7 +131,18 @@ impl Handover {
 
     /// Returns when a new process has taken over, and this one has nothing left.
     pub async fn run(&mut self) -> io::Result<()> {
-        self.has_arrived.cancelled().await;
+        if let Some(arrival) = self.arrival.take()
+            && arrival.await.is_err()
+            && let Some(channel) = self.rejoin(PATIENCE).await
+        {
+            tracing::error!("process {} has given this one up, and gets its clients back", channel.peer().pid);
+            // Its counts began with that process's.
+            let mut reported = Reported::default();
+            reported.census(&self.proxy.pooler, false, 0);
+            self.listener = None;
+            self.hand_over_the_rest(self.successor(channel), &mut reported).await;
+            return Err(io::Error::other("the takeover was given up half way"));
+        }
         let listener = self.listen().await?;
         let (successor, mut reported, _fences) = loop {
             let channel = self.await_takeover(&listener).await;
@@ -150,29 +151,39 @@ impl Handover {
                 Ok((successor, fences)) => break (successor, reported, fences),
                 Err(error) => {
                     tracing::error!("process {pid} has not taken over, and this one goes on: {error}");
-                    _ = self.upgrades.outcomes.send(Err(error.to_string()));
+                    self.launcher.note_outcome(Err(&error));
                     self.pidfile.iter().for_each(Pidfile::restore);
+                    // That process may give back clients of its own.
+                    self.proxy.pooler.skip_ids_to(self.proxy.pooler.new_id() + 2 * ID_GAP);
                     self.proxy.set_accepting(Accepting::Yes);
                 }
             }
         };
         drop(listener);
         daemon::notify(State::MainPid(successor.pid()));
-        self.proxy.set_accepting(Accepting::Never);
-        *self.upgrades.obstacle.lock() = Some("a newer process has taken over");
+        self.launcher.note_outcome(Ok(()));
         self.hand_over_the_rest(successor, &mut reported).await;
         Ok(())
+    }
+
+    fn successor(&self, channel: Channel) -> Successor {
+        Successor::new(channel, self.proxy.clone(), self.tunnels.clone(), &self.relatives)
+    }
+
+    /// `None` if no other process accepts on the rendezvous.
+    async fn rejoin(&self, patience: Duration) -> Option<Channel> {
+        let mut channel = self.rendezvous.call(patience).await.ok()??;
+        channel.send(&Message::Rejoin, &[]).await.ok().map(|()| channel)
     }
 
     async fn listen(&mut self) -> io::Result<UnixListener> {
         loop {
             if let Some(listener) = self.listener.take() {
-                *self.upgrades.obstacle.lock() = None;
+                self.launcher.set_obstacle(None);
                 listener.set_nonblocking(true)?;
                 return UnixListener::from_std(listener);
             }
-            *self.upgrades.obstacle.lock() =
-                Some("another process runs with the same configuration, and would be taken over instead");
+            self.launcher.set_obstacle(Some("another process has the socket that is named for this configuration"));
             tokio::time::sleep(TWIN_PAUSE).await;
             self.listener = self.rendezvous.listen()?;
         }
@@ -196,14 +207,14 @@ impl Handover {
                         self.predecessors.spawn(Predecessor::new(channel, self.proxy.clone(), &self.relatives).serve());
                     }
                     Ok((Message::Upgrade, mut channel)) => {
-                        let upgrades = self.upgrades.clone();
-                        tokio::spawn(async move { channel.send(&Message::Done(upgrades.run().await.err()), &[]).await });
+                        let launcher = self.launcher.clone();
+                        tokio::spawn(async move { channel.send(&Message::Done(launcher.upgrade().await.err()), &[]).await });
                     }
                     Ok(_) => {}
                     Err(error) => {
                         tracing::warn!("a call to take over has been refused: {error}");
                         if error.kind() == io::ErrorKind::Unsupported {
-                            _ = self.upgrades.outcomes.send(Err(error.to_string()));
+                            self.launcher.note_outcome(Err(&error));
                         }
                     }
                 },
@@ -213,13 +224,21 @@ impl Handover {
     }
 
     fn offer(&self, listener: &UnixListener, saver: &mut Saver) -> io::Result<Message> {
-        let (pooler, (listeners, http)) = (&self.proxy.pooler, self.proxy.listeners());
+        let (pooler, Listeners { clients: listeners, http }) = (&self.proxy.pooler, self.proxy.listeners());
         if pooler.shutdown().is_some() {
             return Err(io::Error::other("the running process is shutting down"));
         } else if std::process::id() == 1 {
             return Err(io::Error::other(
                 "the running process is its container's first, whose exit would end the new one",
             ));
+        }
+        // Each tunnel takes a second descriptor, and so does each socket while it is being sent.
+        let is_doubled = |client: &&Arc<Client>| client.tls.is_some() || client.subscription().is_some();
+        let wanted = pooler.clients().iter().filter(is_doubled).count() + pooler.connection_count(None);
+        if let Some(lacking) = descriptors::lacking(wanted + pooler.client_count().min(CLIENTS_AT_ONCE))? {
+            return Err(io::Error::other(format!(
+                "the running process would need {lacking} more open files than its limit allows"
+            )));
         }
         let mut save =
             |listener: &Listener| io::Result::Ok((listener.address.save(), saver.descriptor(listener.fd())?));
@@ -248,10 +267,10 @@ impl Handover {
                 return channel.send(&Message::Done(Some(refusal.to_string())), &[]).await.and(Err(refusal));
             }
         }
-        let moved = match within(READY_WITHIN, channel.receive()).await?.0 {
-            Message::Ready { moved } if pooler.shutdown().is_none() => moved,
+        let (moved, listeners) = match within(READY_WITHIN, channel.receive()).await?.0 {
+            Message::Ready { moved, listeners } if pooler.shutdown().is_none() => (moved, listeners),
             Message::Done(Some(error)) => return Err(io::Error::other(error)),
-            _ => return Err(io::Error::other("it is too late")),
+            _ => return Err(io::Error::other("this process has begun to shut down")),
         };
         let (pauses, mut fences) = (census::pauses(&pooler), Vec::new());
         for database in moved.iter().filter_map(|name| pooler.known_database(name)) {
@@ -264,32 +283,36 @@ impl Handover {
         // They call again, and the new process answers.
         self.predecessors.shutdown().await;
         channel.send(&Message::Go { pauses, pids, census }, &[]).await?;
-        let mut successor = Successor::new(channel, self.proxy.clone(), self.tunnels.clone(), &self.relatives);
+        self.launcher.note_clients_moving();
+        let mut successor = self.successor(channel);
         if let Err(error) = successor.serve(reported).await {
             successor.give_up().await;
             return Err(error);
         }
-        _ = self.upgrades.outcomes.send(Ok(()));
+        self.proxy.close_listeners_but(&listeners.iter().map(Address::load).collect::<Vec<_>>());
         Ok((successor, fences))
     }
 
     /// To whichever process is the newest. With none left, it serves what it has.
     async fn hand_over_the_rest(&self, mut successor: Successor, reported: &mut Reported) {
+        self.proxy.set_accepting(Accepting::Never);
+        self.launcher.set_obstacle(Some("a newer process has taken over"));
         loop {
             match successor.serve(reported).await {
                 Ok(Progress::Finished) => return,
                 Ok(Progress::Moved) => continue,
                 Err(_) => successor.give_up().await,
             }
-            let rejoin = async {
-                let mut channel = self.rendezvous.call(READY_WITHIN * 2).await.ok()??;
-                channel.send(&Message::Rejoin, &[]).await.ok().map(|()| channel)
-            };
-            let Some(channel) = rejoin.await else { break };
-            successor = Successor::new(channel, self.proxy.clone(), self.tunnels.clone(), &self.relatives);
+            // The failure may come again.
+            tokio::time::sleep(REJOIN_PAUSE).await;
+            let Some(channel) = self.rejoin(READY_WITHIN * 2).await else { break };
+            successor = self.successor(channel);
         }
         tracing::warn!("the new process has gone; this one accepts no more, and exits once its clients have left");
-        self.proxy.shut_down(crate::pool::Shutdown::WaitForClients);
+        self.proxy.shut_down(Shutdown::WaitForClients);
         std::future::pending().await
     }
 }
+
+#[cfg(test)]
+mod tests;

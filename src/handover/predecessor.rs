@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio_util::sync::CancellationToken;
+use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::channel::{Channel, Letter, unexpected};
@@ -13,6 +13,7 @@ use super::relatives::{self, Outbox, Relatives};
 use crate::pool::{Lease, LentListener, Plan, Registered, RemoteBackend};
 use crate::proxy::{Expected, Mover, OldProcess, Proxy};
 use crate::saved::{self, Census, Loader, Message, Transfer};
+use crate::wire::{Report, sqlstate};
 
 /// It is listed and counted here, and a task passes its orders on.
 struct RemoteClient {
@@ -30,19 +31,21 @@ pub struct Predecessor {
     backends: HashMap<u64, RemoteBackend>,
     /// The ids of the clients and backends that have come. It lists each until it has read the confirmation.
     arrived: HashSet<u64>,
-    /// Cancelled once all have come that could at once, or no more will.
-    has_moved: CancellationToken,
+    /// Told once all have come that could at once. The other process then keeps its listeners no longer.
+    arrival: Option<oneshot::Sender<()>>,
 }
 
 impl Predecessor {
     pub fn new(channel: Channel, proxy: Arc<Proxy>, relatives: &Relatives) -> Predecessor {
         let (outbox, letters) = relatives.add();
-        let (loader, clients, backends, arrived, has_moved) = Default::default();
-        Predecessor { proxy, channel, outbox, letters, loader, clients, backends, arrived, has_moved }
+        let (loader, clients, backends, arrived, arrival) = Default::default();
+        Predecessor { proxy, channel, outbox, letters, loader, clients, backends, arrived, arrival }
     }
 
-    pub fn has_moved(&self) -> CancellationToken {
-        self.has_moved.clone()
+    pub fn arrival(&mut self) -> oneshot::Receiver<()> {
+        let (arrival, has_arrived) = oneshot::channel();
+        self.arrival = Some(arrival);
+        has_arrived
     }
 
     /// Returns when the other process has gone, or has given this one up.
@@ -57,7 +60,7 @@ impl Predecessor {
             }
         };
         let pid = self.channel.peer().pid;
-        if self.has_moved.is_cancelled() && self.clients.is_empty() {
+        if self.arrival.is_none() && self.clients.is_empty() {
             tracing::info!("the old process {pid} has finished");
         } else {
             tracing::warn!("the old process {pid} has not handed everything over: {error}");
@@ -116,7 +119,7 @@ impl Predecessor {
         }
         self.loader.set_descriptors(vec![]);
         self.channel.send(&Message::Confirm, &[]).await?;
-        idle.into_iter().for_each(Lease::give_back);
+        idle.into_iter().for_each(Lease::enter_pool);
         shared_listener.into_iter().for_each(LentListener::serve);
         for client in clients {
             client.serve(&self.proxy);
@@ -142,7 +145,8 @@ impl Predecessor {
             self.note_clients(clients);
         }
         let release = self.channel.peer().release.clone();
-        let process = OldProcess { release, clients: self.clients.len(), tunnels: census.tunnels };
+        let process =
+            OldProcess { release, clients: census.clients.map_or(0, |clients| clients.len()), tunnels: census.tunnels };
         self.proxy.old_processes.lock().insert(pid, process);
     }
 
@@ -166,13 +170,14 @@ impl Predecessor {
                 self.clients.insert(saved.info.id, remote);
             }
         }
-        self.note_moved();
-    }
-
-    fn note_moved(&self) {
-        if !self.has_moved.is_cancelled() {
+        if let Some(arrival) = self.arrival.take() {
             self.proxy.pooler.expect_pids(HashSet::new());
-            self.has_moved.cancel();
+            _ = arrival.send(());
+        }
+        let astray = self.backends.values().filter_map(RemoteBackend::client_on_old_home);
+        for remote in astray.filter_map(|id| self.clients.get(&id)) {
+            let message = "terminating connection because its database has changed servers";
+            remote.client.kill(Report::fatal(sqlstate::ADMIN_SHUTDOWN, message));
         }
     }
 }
@@ -180,6 +185,5 @@ impl Predecessor {
 impl Drop for Predecessor {
     fn drop(&mut self) {
         self.proxy.old_processes.lock().remove(&self.channel.peer().pid);
-        self.note_moved();
     }
 }

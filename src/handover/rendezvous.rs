@@ -4,21 +4,31 @@
 use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
 
 use super::channel::Channel;
-use crate::config::{Config, Origin, Source};
+use crate::config::{Config, Listen, Origin, Source};
 
 #[derive(Clone)]
 pub struct Rendezvous(SocketAddr);
 
+/// Links are not followed, since a deployment may point them elsewhere.
+fn without_parents(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir { _ = plain.pop() } else { plain.push(part) }
+    }
+    plain
+}
+
 impl Rendezvous {
     /// Anyone can list such names, so no password goes into it.
     pub fn new(source: &Source, config: &Config) -> io::Result<Rendezvous> {
-        let identity = match &source.origin {
-            Origin::File(path) => std::path::absolute(path)?.into_os_string().into_encoded_bytes(),
+        let mut identity = match &source.origin {
+            Origin::File(path) => without_parents(&std::path::absolute(path)?).into_os_string().into_encoded_bytes(),
             Origin::Url(_) => {
                 let entries = config.databases.iter().map(|(name, entry)| {
                     let hosts: Vec<_> = config.hosts(entry).iter().map(ToString::to_string).collect();
@@ -27,6 +37,10 @@ impl Rendezvous {
                 entries.collect::<String>().into_bytes()
             }
         };
+        // It is how several instances of one source are told apart.
+        if let Some(Listen { addr, port }) = &source.overrides.listen {
+            identity.extend(format!("\0{addr}:{port}").bytes());
+        }
         let (user, hash) = (rustix::process::geteuid().as_raw(), hex::encode(digest(&SHA256, &identity)));
         SocketAddr::from_abstract_name(format!("lockkeeper-{user}-{hash}")).map(Rendezvous)
     }

@@ -19,7 +19,7 @@ use crate::proxy::{Mover, Proxy, set_exit};
 use crate::saved::{Census, Message, Saver, Transfer};
 
 /// Few, so that a client with a request never waits long behind idle ones.
-const CLIENTS_AT_ONCE: usize = 100;
+pub const CLIENTS_AT_ONCE: usize = 100;
 const MOST_UNCONFIRMED: usize = 3;
 const PACE: Duration = Duration::from_millis(1);
 /// How often it hands on idle backends and says what it still has.

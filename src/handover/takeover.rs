@@ -12,15 +12,13 @@ use super::channel::{Channel, unexpected, within};
 use super::predecessor::Predecessor;
 use super::relatives::Relatives;
 use super::rendezvous::Rendezvous;
-use super::{READY_WITHIN, Sockets};
-use crate::net::{Address, Listener};
+use super::{ID_GAP, READY_WITHIN, Sockets};
+use crate::net::{Address, Listener, Listeners};
 use crate::pool::{Fence, Loan, Pooler};
 use crate::proxy::{Proxy, cancel};
 use crate::saved::{self, Loader, Message, Offer, Pauses};
 use crate::session::StartupProfile;
 
-/// The old process may give out this many ids from now on.
-const ID_GAP: u64 = 1_000_000;
 /// A server that takes longer is left to the first client that needs it.
 const WARM_UP: Duration = Duration::from_secs(5);
 
@@ -44,7 +42,15 @@ impl Takeover {
     /// `None` if no process runs with this configuration.
     pub async fn begin(rendezvous: &Rendezvous) -> io::Result<Option<(Takeover, Sockets)>> {
         // Another takeover may come first.
-        let Some(mut channel) = rendezvous.call(READY_WITHIN).await? else { return Ok(None) };
+        let mut channel = match rendezvous.call(READY_WITHIN).await {
+            Ok(Some(channel)) => channel,
+            Err(error) if error.kind() != io::ErrorKind::PermissionDenied => return Err(error),
+            absent => {
+                let cause = absent.err().map_or("none runs with this configuration".into(), |error| error.to_string());
+                tracing::info!("there is no process to take over from: {cause}");
+                return Ok(None);
+            }
+        };
         channel.send(&Message::TakeOver, &[]).await?;
         let (offer, descriptors) = match within(READY_WITHIN, channel.receive()).await? {
             (Message::Offer(offer), descriptors) => (offer, descriptors),
@@ -57,8 +63,10 @@ impl Takeover {
             io::Result::Ok(Listener::inherit(loader.descriptor(*descriptor)?, Address::load(address)))
         };
         let sockets = Sockets {
-            listeners: offer.listeners.iter().map(&mut inherit).collect::<io::Result<_>>()?,
-            http: offer.http.as_ref().map(inherit).transpose()?,
+            listeners: Listeners {
+                clients: offer.listeners.iter().map(&mut inherit).collect::<io::Result<_>>()?,
+                http: offer.http.as_ref().map(inherit).transpose()?,
+            },
             rendezvous: Some(UnixListener::from(loader.descriptor(offer.rendezvous)?)),
         };
         cancel::inherit_key_secret(&offer.key_secret)?;
@@ -104,7 +112,8 @@ impl Takeover {
             database.zip(saved.home.as_ref()).is_some_and(|(database, home)| database.route.has_left(home))
         };
         let moved = self.offer.databases.iter().filter(has_moved).map(|saved| saved.name.clone()).collect();
-        self.channel.send(&Message::Ready { moved }, &[]).await?;
+        let listeners = proxy.listeners().clients.iter().map(|listener| listener.address.save()).collect();
+        self.channel.send(&Message::Ready { moved, listeners }, &[]).await?;
         let (Message::Go { pauses, pids, census }, _) = within(READY_WITHIN, self.channel.receive()).await? else {
             return Err(unexpected());
         };

@@ -25,3 +25,9 @@ pub fn has_room_for_backend() -> bool {
     let next = rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC);
     next.is_ok_and(|fd| (fd.as_raw_fd() as u64) < *LIMIT - kept_from_clients() / 3)
 }
+
+/// How many are missing for this many more to be opened, if any are.
+pub fn lacking(wanted: usize) -> std::io::Result<Option<u64>> {
+    let open = std::fs::read_dir("/proc/self/fd")?.count();
+    Ok(((open + wanted) as u64).checked_sub(*LIMIT).filter(|&lacking| lacking > 0))
+}

@@ -23,10 +23,29 @@ pub struct Listener {
     pub address: Address,
 }
 
+/// All that the settings ask for.
+#[derive(Debug, Clone, Default)]
+pub struct Listeners {
+    pub clients: Vec<Listener>,
+    pub http: Option<Listener>,
+}
+
+impl Listeners {
+    /// Those that are `inherited` from another process are used again.
+    pub fn bind(settings: &Settings, inherited: &Listeners) -> io::Result<Listeners> {
+        let bind_http = |address| {
+            Listener::bind(Address::Tcp(address), settings, inherited.http.as_slice()).map_err(|error| {
+                io::Error::new(error.kind(), format!("cannot listen on {address} (http_listen): {error}"))
+            })
+        };
+        let clients = Listener::bind_all(settings, &inherited.clients)?;
+        Ok(Listeners { clients, http: settings.http_listen.map(bind_http).transpose()? })
+    }
+}
+
 impl Listener {
-    /// One for each address in the settings, and one for the Unix socket. Those that are `inherited` from another
-    /// process are used again.
-    pub fn bind_all(settings: &Settings, inherited: &[Listener]) -> io::Result<Vec<Listener>> {
+    /// One for each address in the settings, and one for the Unix socket.
+    fn bind_all(settings: &Settings, inherited: &[Listener]) -> io::Result<Vec<Listener>> {
         let mut listeners = Listener::bind_tcp(settings, inherited)?;
         if let Some(directory) = &settings.unix_socket_dir {
             let address = Address::unix(directory, settings.listen_port);
@@ -117,7 +136,7 @@ impl Listener {
         Ok(Arc::new(socket))
     }
 
-    pub fn bind(mut address: Address, settings: &Settings, inherited: &[Listener]) -> io::Result<Listener> {
+    fn bind(mut address: Address, settings: &Settings, inherited: &[Listener]) -> io::Result<Listener> {
         let socket = Listener::open(&address, settings, inherited)?;
         if let Some(file) = address.file() {
             let mode = settings.unix_socket_mode;

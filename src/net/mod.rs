@@ -13,7 +13,7 @@ mod stream;
 pub use address::Address;
 pub use connection::{Connection, Input};
 pub use dns::Resolver;
-pub use listener::{Acceptor, Listener};
+pub use listener::{Acceptor, Listener, Listeners};
 pub use socket::Socket;
 pub use splice::Splicer;
 pub use stream::Stream;

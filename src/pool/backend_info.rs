@@ -120,6 +120,7 @@ impl BackendInfo {
             pins: self.pins().names().collect(),
             pinned_since: self.activity.pinned_since.get(),
             is_set_aside: self.activity.is_set_aside.load(Ordering::Relaxed),
+            may_hold_locks: self.activity.explained_until.get() == Moment::NEVER,
             notes: self.holdings.lock().save(),
         }
     }

@@ -360,6 +360,12 @@ impl Lease {
         } else if info.old_process.is_some() {
             info.retire("an older process passes its bytes");
         }
+        // On a full server this process may get no backend of its own to greet clients by.
+        let shows_defaults = is_same && !saved.is_retired && link.state().startup().parameters().is_none();
+        let origin = match shows_defaults && !pool.greetings.has_met_server() {
+            true => pool.greetings.note_origin(Origin::clone(&origin), true, info.connected),
+            false => origin,
+        };
         info.activity.used.set(saved.used);
         info.activity.shared.set(saved.used);
         info.activity.lock_free.set(saved.lock_free);
@@ -382,6 +388,17 @@ impl Lease {
             may_be_spare: true,
             permit,
         }))
+    }
+
+    /// For an idle one that has been loaded. It reads the catalog first, if no other backend could.
+    pub fn enter_pool(mut self: Box<Self>) {
+        if self.server_database.catalog.snapshot().version != 0 {
+            return self.give_back();
+        }
+        self.pool().database.pooler.threads.clone().spawn(async move {
+            _ = super::catalog_refresh::before_first_use(&mut self).await;
+            self.give_back();
+        });
     }
 
     pub(super) fn note_listening(&self) {

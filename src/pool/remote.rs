@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{BackendInfo, Permit, Pooler};
+use super::{BackendInfo, Permit, Placement, Pooler};
 use crate::clock::Moment;
 use crate::saved;
 use crate::session::{Holdings, PinKind, Pins};
 
 pub struct RemoteBackend {
     permit: Permit,
-    last: Option<saved::BackendInfo>,
+    last: Option<(saved::BackendInfo, Arc<BackendInfo>)>,
 }
 
 impl RemoteBackend {
@@ -23,7 +23,7 @@ impl RemoteBackend {
 
     /// `process` is the one that has it.
     pub fn update(&mut self, saved: saved::BackendInfo, process: u32) {
-        if self.last.as_ref() == Some(&saved) {
+        if self.last.as_ref().is_some_and(|(last, _)| *last == saved) {
             return;
         }
         let (pool, entry, now) = (self.permit.pool(), self.permit.entry(), Moment::now());
@@ -38,7 +38,14 @@ impl RemoteBackend {
             true => accounts.pinned(entry, kind, now),
             false => _ = accounts.unpin(entry, now),
         });
-        self.last = Some(saved);
+        self.last = Some((saved, info));
+    }
+
+    /// Its client, if that may hold a lock on a server that the database's locks have left.
+    pub fn client_on_old_home(&self) -> Option<u64> {
+        let (saved, info) = self.last.as_ref()?;
+        let may_hold = info.pins().contains(Pins::LOCK) || saved.may_hold_locks && info.retirement().is_some();
+        saved.client.filter(|_| may_hold && !info.placement().contains(Placement::HOME))
     }
 
     /// For the backend itself, which has come.

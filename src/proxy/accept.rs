@@ -23,7 +23,7 @@ pub struct Arrival {
 
 pub fn start(proxy: &Arc<Proxy>) {
     let threads = &proxy.pooler.threads;
-    for listener in proxy.listeners().0 {
+    for listener in proxy.listeners().clients {
         threads.workers()[0].spawn(vital("the accept loop", serve(proxy.clone(), listener)));
     }
     threads.spawn(vital("the expiry of logins", login::expire(proxy.clone())));

@@ -11,7 +11,7 @@ use crate::auth::{CONSOLE, Hba};
 use crate::clock::Moment;
 use crate::config::Config;
 use crate::daemon::{self, State};
-use crate::net::Listener;
+use crate::net::{Address, Listener};
 use crate::pool::{BackendInfo, Database, Placement, Shutdown};
 use crate::setup::{Setup, SetupError};
 use crate::wire::{Report, sqlstate};
@@ -82,7 +82,7 @@ impl Proxy {
             Ok::<_, ReloadError>(setup)
         };
         let setup = load().inspect_err(|error| tracing::error!("{error}; the running settings stay"))?;
-        for listener in self.listeners().0.iter().filter(|_| !self.stopping.is_cancelled()) {
+        for listener in self.listeners().clients.iter().filter(|_| !self.stopping.is_cancelled()) {
             _ = listener
                 .tune(setup.settings())
                 .inspect_err(|error| tracing::warn!("cannot set the TCP options of {}: {error}", listener.address));
@@ -245,10 +245,17 @@ impl Proxy {
         setup.settings().peer_id != 0 && !setup.settings().so_reuseport
     }
 
+    /// A new process has no use for the others, and their files must go.
+    pub fn close_listeners_but(&self, kept: &[Address]) {
+        for listener in self.listeners().clients.iter().filter(|listener| !kept.contains(&listener.address)) {
+            listener.close();
+        }
+    }
+
     /// This closes them for a new process too, so they are left alone once there is one.
     fn close_listeners(&self, is_due: impl Fn(&Listener) -> bool) {
         if *self.accepting.borrow() == Accepting::Yes {
-            self.listeners().0.into_iter().filter(is_due).for_each(|listener| listener.close());
+            self.listeners().clients.into_iter().filter(is_due).for_each(|listener| listener.close());
         }
     }
 }

@@ -23,7 +23,7 @@ pub use login::{Judgement, policy};
 
 use crate::config::Source;
 use crate::logging::Logging;
-use crate::net::{Connection, Listener};
+use crate::net::{Connection, Listeners};
 use crate::pool::{Pooler, Registered};
 
 /// A client of the console that has logged in and been greeted.
@@ -50,8 +50,7 @@ pub struct Proxy {
     pub errands: UnboundedSender<Errand>,
     /// By pid.
     pub old_processes: Mutex<BTreeMap<u32, OldProcess>>,
-    /// For clients, and for HTTP.
-    listeners: Mutex<(Vec<Listener>, Option<Listener>)>,
+    listeners: Mutex<Listeners>,
     accepting: watch::Sender<Accepting>,
     logins: login::Unfinished,
     peers: cancel::Peers,
@@ -70,7 +69,7 @@ impl Proxy {
     /// It accepts nothing until it is told to.
     pub fn start(
         pooler: Arc<Pooler>,
-        listeners: (Vec<Listener>, Option<Listener>),
+        listeners: Listeners,
         errands: UnboundedSender<Errand>,
         source: Source,
         logging: Logging,
@@ -96,8 +95,7 @@ impl Proxy {
         proxy
     }
 
-    /// For clients, and for HTTP.
-    pub fn listeners(&self) -> (Vec<Listener>, Option<Listener>) {
+    pub fn listeners(&self) -> Listeners {
         self.listeners.lock().clone()
     }
 

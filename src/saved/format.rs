@@ -1,6 +1,8 @@
 //! Version 1 of the format, as CBOR with named fields.
 //!
 //! Every later release must read this. It may add a field that has a default; any other change is a new version.
+//! That includes a new message, and a change to what the values mean: a `Moment` is on the machine's monotonic clock,
+//! a lock call's id is `call_id`'s, holds are counted in `HOLD_BUCKETS`, and counters, pins and events go by name.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -47,8 +49,9 @@ records! {
         /// With the error, if it has failed.
         Done(Option<String>),
         Offer(Box<Offer>),
-        /// The new process can serve. These databases have their locks on another server there.
-        Ready { moved: Vec<String> },
+        /// The new process can serve. These databases have their locks on another server there, and it
+        /// listens for clients on these addresses.
+        Ready { moved: Vec<String>, listeners: Vec<Address> },
         /// The old process accepts no more. Its clients have these pids.
         Go { pauses: Pauses, pids: Vec<u32>, census: Box<Census> },
         Transfer(Box<Transfer>),
@@ -346,6 +349,7 @@ records! {
         pub pins: Vec<String>,
         pub pinned_since: Moment,
         pub is_set_aside: bool,
+        pub may_hold_locks: bool,
         pub notes: Vec<Note>,
     }
 

@@ -23,7 +23,7 @@ use crate::threads::vital;
 
 /// Call this on the control thread. Without `http_listen` it starts nothing.
 pub fn start(proxy: &Arc<Proxy>) -> io::Result<()> {
-    let Some(listener) = proxy.listeners().1 else { return Ok(()) };
+    let Some(listener) = proxy.listeners().http else { return Ok(()) };
     let listener = TcpListener::from_std(listener.fd().try_clone_to_owned()?.into())?;
     tracing::info!("the web page and the metrics are at http://{}/", listener.local_addr()?);
     tokio::spawn(vital(

@@ -216,6 +216,12 @@ impl Ledger {
         self.usable(&self.caps[cap.index()]).saturating_sub(self.cap_tally(cap)[Count::Connections])
     }
 
+    /// Whether more are open under a configured cap than it allows, as after a reload or a takeover.
+    pub fn is_over(&self, cap: &CapId) -> bool {
+        let Cap { limit, tally, .. } = &self.caps[cap.index()];
+        limit.margin.is_none() && tally[Count::Connections] - tally[Count::Closing] > limit.connections
+    }
+
     fn usable(&self, cap: &Cap) -> usize {
         let Some(margin) = cap.limit.margin else { return cap.limit.connections };
         let sizes: usize = cap.pools.keys().map(|&pool| self.pools[pool].size).sum();

@@ -645,6 +645,7 @@ impl<B: Backend> Accounts<B> {
         let has_surplus = |accounts: &Self| {
             let tally = accounts.ledger.pool_tally(pool);
             tally[Count::Pooled].saturating_sub(tally[Count::Closing]) > accounts.size(pool)
+                || accounts.ledger.caps(pool).iter().any(|cap| accounts.ledger.is_over(cap))
         };
         let has_rival = |cap: &CapId| self.cap_lines.len(cap) > 0 || !self.own_line.is_empty();
         let closing_reason = admission.closing_reason();
