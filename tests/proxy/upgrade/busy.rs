@@ -118,3 +118,17 @@ fn transactions_in_the_old_process_count_against_the_new_ones_cap() {
         assert_eq!(rig.proxy().first().wait(), Some(0));
     });
 }
+
+#[test]
+fn backend_that_read_the_catalog_does_not_stay_above_a_cap() {
+    needs_proxy!();
+    let rig = setup().pool_size(3).set("max_db_connections", 3).start();
+    let _holders = [7, 8].map(|key| {
+        let mut client = rig.client();
+        client.run(format!("select pg_advisory_lock({key})"));
+        client
+    });
+    rig.client().run("select 1");
+    super::upgrade(rig.proxy());
+    rig::eventually_eq("the backends", 3, || rig.db.backends().len());
+}

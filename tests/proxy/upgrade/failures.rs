@@ -36,6 +36,15 @@ fn new_process_that_dies_before_it_is_ready_changes_nothing() {
 }
 
 #[test]
+fn new_process_that_is_stopped_before_it_is_ready_takes_nothing() {
+    needs_proxy!();
+    let rig = setup().start();
+    let mut holder = holder(&rig);
+    assert_eq!(unready_successor(&rig, Signal::INT).wait(), Some(1));
+    assert_undisturbed(&rig, &mut holder);
+}
+
+#[test]
 fn new_process_that_hangs_before_it_is_ready_is_given_up() {
     needs_proxy!();
     let rig = setup().set("unix_socket_dir", "{folder}").start();
@@ -109,6 +118,7 @@ fn new_process_that_hangs_half_way_loses_nobody() {
     new.signal(Signal::STOP);
     eventually("the old process gives up, or is done", || old.has_exited() || old.log().contains("has not taken over"));
     new.signal(Signal::CONT);
+    eventually("one of them has everything", || old.has_exited() || new.has_exited());
     assert_eq!(assert_served_or_disconnected(&rig, &mut clients), CLIENTS);
 }
 

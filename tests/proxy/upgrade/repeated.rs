@@ -54,10 +54,6 @@ fn fifty_upgrades_go_unnoticed_with_tls_and_old_processes_stay_for_their_connect
         }
     });
 
-    // Backends that were pinned as they moved are in the pool now, and still lead through the processes that opened them.
-    for pid in rig.db.backends() {
-        rig.db.terminate(pid);
-    }
     while !residents.is_empty() {
         let mut wanted: Vec<_> = residents.iter().map(|(index, _)| replaced[*index].pid()).collect();
         wanted.sort();
@@ -70,4 +66,16 @@ fn fifty_upgrades_go_unnoticed_with_tls_and_old_processes_stay_for_their_connect
     for old in replaced {
         assert_eq!(old.wait(), Some(0));
     }
+}
+
+#[test]
+fn old_process_does_not_stay_for_a_tls_client_that_has_been_ended() {
+    needs_proxy!();
+    let rig = secure(setup()).start();
+    let encryptor = Encryptor::to(rig.port());
+    let _client = Traffic::new(encryptor.port(), &rig.db).client();
+    rig.proxy().take_over();
+    eventually_eq("old processes", [rig.proxy().pid()], || old_processes(rig.proxy()));
+    rig.console().0.run("kill");
+    assert_eq!(rig.proxy().first().wait(), Some(0));
 }
