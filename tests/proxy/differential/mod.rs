@@ -13,13 +13,16 @@ mod statements;
 mod themes;
 
 use program::Program;
-use rig::number;
+use rig::{Dice, number};
 use statements::Topic;
 use themes::Theme;
 
 const TOPIC_COUNT: u64 = 12;
 /// Two programs for each size of pool.
 const THEME_COUNT: u64 = 6;
+const UPGRADED_COUNT: u64 = 1;
+const UPGRADES: usize = 6;
+const ALL_TOPICS: &[Topic] = &[Topic::Locks, Topic::Settings, Topic::Statements, Topic::Channels, Topic::PinnedState];
 
 fn agrees_with_postgresql(default_count: u64, generate: impl Fn(u64) -> Program) {
     let first = number("DIFFERENTIAL_SEED", 1);
@@ -55,5 +58,19 @@ cases!(topics_agree {
     setting_programs_agree: &[Topic::Settings];
     statement_programs_agree: &[Topic::Statements];
     listener_programs_agree: &[Topic::Locks, Topic::Channels, Topic::Channels];
-    mixed_programs_agree: &[Topic::Locks, Topic::Settings, Topic::Statements, Topic::Channels, Topic::PinnedState];
+    mixed_programs_agree: ALL_TOPICS;
+});
+
+fn agrees_across_upgrades(generate: fn(u64) -> Program) {
+    agrees_with_postgresql(UPGRADED_COUNT, |seed| generate(seed).with_upgrades(UPGRADES, Dice(seed)));
+}
+
+cases!(agrees_across_upgrades {
+    mixed_programs_agree_across_upgrades: |seed| generate::program(seed, ALL_TOPICS);
+    statement_programs_agree_across_upgrades: |seed| generate::program(seed, &[Topic::Locks, Topic::Statements]);
+    parse_programs_agree_across_upgrades: |seed| themes::parsing::THEME.program(seed);
+    default_programs_agree_across_upgrades: |seed| themes::defaults::THEME.program(seed);
+    name_programs_agree_across_upgrades: |seed| themes::names::THEME.program(seed);
+    sequence_programs_agree_across_upgrades: |seed| themes::sequences::THEME.program(seed);
+    notification_programs_agree_across_upgrades: |seed| themes::notifications::THEME.program(seed);
 });

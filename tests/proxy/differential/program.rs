@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use rig::Client;
 use rig::frontend::{self, Format};
+use rig::{Client, Dice};
 
 pub const CLIENTS: usize = 3;
 
@@ -20,6 +20,15 @@ pub struct Program {
     /// Each client's start-up parameters.
     pub logins: [Parameters; CLIENTS],
     pub steps: Vec<Step>,
+}
+
+impl Program {
+    pub fn with_upgrades(mut self, count: usize, mut dice: Dice) -> Program {
+        for _ in 0..count {
+            self.steps.insert(dice.below(self.steps.len()), Step { client: 0, action: Action::Upgrade });
+        }
+        self
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -67,6 +76,8 @@ pub enum Action {
     Outside(String),
     /// Takes away the backend that was used last.
     Shuffle,
+    /// A new process takes over. The next steps meet clients that have moved, and ones that are about to.
+    Upgrade,
 }
 
 /// A new Parse, and its Bind in a later round trip. `$1` is given the server's time just before the Parse.

@@ -70,7 +70,9 @@ impl<'a> Stage<'a> {
 
     /// Sends the squatter away if the step needs its backend. False if the step would wait even so.
     fn make_room(&mut self, step: &Step) -> bool {
-        if matches!(step.action, Action::Shuffle | Action::Outside(_)) || self.clients[step.client].status != 'I' {
+        if matches!(step.action, Action::Shuffle | Action::Outside(_) | Action::Upgrade)
+            || self.clients[step.client].status != 'I'
+        {
             return true;
         }
         if self.free_backends() == 1 {
@@ -171,6 +173,12 @@ impl<'a> Stage<'a> {
             }
             Action::Shuffle => {
                 self.shuffle();
+                Vec::new()
+            }
+            Action::Upgrade => {
+                if let Some(proxy) = &self.rig.proxy {
+                    proxy.take_over();
+                }
                 Vec::new()
             }
             Action::Alter(_) | Action::Migrate(_) => Vec::new(),
