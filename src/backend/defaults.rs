@@ -27,6 +27,10 @@ impl LoginFingerprint {
         LoginFingerprint(column.into())
     }
 
+    pub fn column(&self) -> &[u8] {
+        &self.0
+    }
+
     pub fn has_trigger(&self) -> bool {
         self.0.last().is_some_and(|last| *last != b';')
     }

@@ -64,6 +64,7 @@ impl Reported {
         self.newest_event = events.last().map_or(self.newest_event, |event| event.at);
         let backends = pooler.databases().into_iter().flat_map(|database| database.all_backends());
         Census {
+            predecessors: vec![],
             clients: lists_clients.then(|| remaining_clients(pooler)),
             backends: backends.filter(|info| !info.is_remote).map(|info| info.save()).collect(),
             tunnels,

@@ -34,6 +34,7 @@ use crate::net::{Address, Listener, Listeners, descriptors};
 use crate::pool::{Client, Fence, Shutdown};
 use crate::proxy::{Accepting, Errand, Proxy, cancel};
 use crate::saved::{Message, Offer, Saver};
+use crate::session::marker_number;
 
 /// A new process has this long from its first word until it is ready.
 const READY_WITHIN: Duration = Duration::from_secs(10);
@@ -172,8 +173,15 @@ impl Handover {
 
     /// `None` if no other process accepts on the rendezvous.
     async fn rejoin(&self, patience: Duration) -> Option<Channel> {
-        let mut channel = self.rendezvous.call(patience).await.ok()??;
-        channel.send(&Message::Rejoin, &[]).await.ok().map(|()| channel)
+        let call = || async {
+            let Some(mut channel) = self.rendezvous.call(patience).await? else { return Ok(None) };
+            channel.send(&Message::Rejoin, &[]).await.map(|()| Some(channel))
+        };
+        match call().await {
+            // A process hangs up on its other callers when a takeover begins.
+            Err(error) if error.kind() != io::ErrorKind::TimedOut => call().await.ok()?,
+            answer => answer.ok()?,
+        }
     }
 
     async fn listen(&mut self) -> io::Result<UnixListener> {
@@ -247,6 +255,7 @@ impl Handover {
             http: http.as_ref().map(save).transpose()?,
             rendezvous: saver.descriptor(listener.as_fd())?,
             last_id: pooler.new_id(),
+            marker_number: Some(marker_number()),
             key_secret: cancel::key_secret().to_vec().into(),
             pauses: census::pauses(pooler),
             databases: pooler.databases().iter().map(|database| database.save()).collect(),
@@ -279,7 +288,8 @@ impl Handover {
         tracing::info!("process {} (release {}) takes over", channel.peer().pid, channel.peer().release);
         self.proxy.set_accepting(Accepting::Suspended);
         let pids = pooler.clients().iter().map(|client| client.pid()).collect();
-        let census = Box::new(reported.census(&pooler, false, self.tunnels.count()));
+        let mut census = Box::new(reported.census(&pooler, false, self.tunnels.count()));
+        census.predecessors = self.relatives.pids();
         // They call again, and the new process answers.
         self.predecessors.shutdown().await;
         channel.send(&Message::Go { pauses, pids, census }, &[]).await?;

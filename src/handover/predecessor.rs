@@ -37,7 +37,7 @@ pub struct Predecessor {
 
 impl Predecessor {
     pub fn new(channel: Channel, proxy: Arc<Proxy>, relatives: &Relatives) -> Predecessor {
-        let (outbox, letters) = relatives.add();
+        let (outbox, letters) = relatives.add(channel.peer().pid);
         let (loader, clients, backends, arrived, arrival) = Default::default();
         Predecessor { proxy, channel, outbox, letters, loader, clients, backends, arrived, arrival }
     }

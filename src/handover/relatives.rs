@@ -1,7 +1,9 @@
 //! The other processes that serve this one's clients, and the cancels and kills that must reach a client wherever it is.
 
+use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -15,8 +17,15 @@ use crate::wire::{Report, sqlstate};
 
 pub type Outbox = UnboundedSender<Letter>;
 
+/// A cancel waits this long for a process that has yet to call.
+const CALL_WITHIN: Duration = Duration::from_secs(3);
+
+/// Both are by pid.
 #[derive(Default)]
-pub struct Relatives(Mutex<Vec<Outbox>>);
+pub struct Relatives {
+    outboxes: Mutex<Vec<(u32, Outbox)>>,
+    expected: Mutex<HashMap<u32, (Outbox, UnboundedReceiver<Letter>)>>,
+}
 
 fn cancel_letter(pid: u32, secret: Bytes, is_returned: bool, requester: Option<OwnedFd>) -> Letter {
     let message = Message::Cancel { pid, secret, is_returned, requester: requester.as_ref().map(|_| 0) };
@@ -25,17 +34,37 @@ fn cancel_letter(pid: u32, secret: Bytes, is_returned: bool, requester: Option<O
 
 impl Relatives {
     /// It counts as one until the receiver is dropped.
-    pub fn add(&self) -> (Outbox, UnboundedReceiver<Letter>) {
+    pub fn add(&self, pid: u32) -> (Outbox, UnboundedReceiver<Letter>) {
+        if let Some(kept) = self.expected.lock().remove(&pid) {
+            return kept;
+        }
         let (outbox, letters) = unbounded_channel();
-        let mut all = self.0.lock();
-        all.retain(|outbox| !outbox.is_closed());
-        all.push(outbox.clone());
+        let mut all = self.outboxes.lock();
+        all.retain(|(_, outbox)| !outbox.is_closed());
+        all.push((pid, outbox.clone()));
         (outbox, letters)
+    }
+
+    /// Keeps the letters for these until they call.
+    pub fn expect(self: &Arc<Self>, pids: &[u32]) {
+        for &pid in pids {
+            let kept = self.add(pid);
+            self.expected.lock().insert(pid, kept);
+        }
+        let own = self.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(CALL_WITHIN).await;
+            own.expected.lock().clear();
+        });
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        self.outboxes.lock().iter().filter(|(_, outbox)| !outbox.is_closed()).map(|(pid, _)| *pid).collect()
     }
 
     /// `requester` is kept open until each has done what it can.
     pub fn cancel(&self, pid: u32, secret: &Bytes, requester: &OwnedFd) {
-        for outbox in self.0.lock().iter().filter(|outbox| !outbox.is_closed()) {
+        for (_, outbox) in self.outboxes.lock().iter().filter(|(_, outbox)| !outbox.is_closed()) {
             _ = outbox.send(cancel_letter(pid, secret.clone(), false, requester.try_clone().ok()));
         }
     }

@@ -86,7 +86,7 @@ impl Shipment {
 impl Successor {
     /// Clients start to leave at once.
     pub fn new(channel: Channel, proxy: Arc<Proxy>, tunnels: Tunnels, relatives: &Relatives) -> Successor {
-        let ((outbox, letters), (way_out, exit)) = (relatives.add(), unbounded_channel());
+        let ((outbox, letters), (way_out, exit)) = (relatives.add(channel.peer().pid), unbounded_channel());
         set_exit(Some(way_out));
         Successor {
             proxy,

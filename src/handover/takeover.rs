@@ -17,7 +17,7 @@ use crate::net::{Address, Listener, Listeners};
 use crate::pool::{Fence, Loan, Pooler};
 use crate::proxy::{Proxy, cancel};
 use crate::saved::{self, Loader, Message, Offer, Pauses};
-use crate::session::StartupProfile;
+use crate::session::{StartupProfile, inherit_marker_number};
 
 /// A server that takes longer is left to the first client that needs it.
 const WARM_UP: Duration = Duration::from_secs(5);
@@ -70,6 +70,9 @@ impl Takeover {
             rendezvous: Some(UnixListener::from(loader.descriptor(offer.rendezvous)?)),
         };
         cancel::inherit_key_secret(&offer.key_secret)?;
+        if let Some(number) = offer.marker_number {
+            inherit_marker_number(number);
+        }
         Ok(Some((Takeover { channel, offer }, sockets)))
     }
 
@@ -104,7 +107,7 @@ impl Takeover {
     }
 
     /// Afterwards the old process accepts no more, and its clients are on their way.
-    pub(super) async fn finish(mut self, proxy: &Arc<Proxy>, relatives: &Relatives) -> io::Result<Predecessor> {
+    pub(super) async fn finish(mut self, proxy: &Arc<Proxy>, relatives: &Arc<Relatives>) -> io::Result<Predecessor> {
         let pooler = &proxy.pooler;
         self.warm_up(pooler).await;
         let has_moved = |saved: &&saved::Database| {
@@ -118,6 +121,7 @@ impl Takeover {
             return Err(unexpected());
         };
         let mut predecessor = Predecessor::new(self.channel, proxy.clone(), relatives);
+        relatives.expect(&census.predecessors);
         pooler.expect_pids(pids.into_iter().collect());
         predecessor.note_census(*census);
         apply(&pauses, pooler);

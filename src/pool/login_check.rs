@@ -11,6 +11,7 @@ use super::internal_query::{LOGIN_PATIENCE, TIMEOUT};
 use super::{Admission, Loan, Pool};
 use crate::backend::{ConnectError, Endpoint, LoginFingerprint, QueryError};
 use crate::clock::{AtomicMoment, Moment};
+use crate::saved;
 use crate::session::{ROLE, StartupProfile};
 use crate::sql::PARSE_SETTINGS;
 use crate::wire::Report;
@@ -146,6 +147,27 @@ impl LoginChecks {
         *self.fingerprints.lock() = vec![(endpoint, fingerprint)];
         self.distrust_backends(pool);
         pool.greetings.forget_defaults(Moment::now());
+    }
+}
+
+/// For a new process, which would otherwise take backends with old defaults for as good as its own.
+impl LoginChecks {
+    pub(super) fn save(&self) -> saved::LoginChecks {
+        let fingerprints = self.fingerprints.lock();
+        saved::LoginChecks {
+            fingerprints: fingerprints.iter().map(|(at, known)| (at.save(), saved::bytes(known.column()))).collect(),
+            distrusted: self.distrusted.get(),
+        }
+    }
+
+    pub(super) fn load(&self, saved: &saved::LoginChecks) {
+        self.distrusted.set(self.distrusted.get().max(saved.distrusted));
+        let mut fingerprints = self.fingerprints.lock();
+        if fingerprints.is_empty() {
+            fingerprints.extend(
+                saved.fingerprints.iter().map(|(at, known)| (Endpoint::load(at), LoginFingerprint::new(known))),
+            );
+        }
     }
 }
 

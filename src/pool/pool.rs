@@ -366,10 +366,12 @@ impl Pool {
             has_backends: !self.backends.lock().is_empty(),
             credential: credential.as_ref().map(Credential::save),
             scram_keys: keys.as_ref().map(ScramKeys::save),
+            logins: self.logins.save(),
         }
     }
 
     pub(super) fn load(&self, saved: &saved::Pool) {
+        self.logins.load(&saved.logins);
         let credential = saved.credential.as_ref().map(Credential::load);
         self.learn(Secrets { credential, keys: saved.scram_keys.as_ref().map(ScramKeys::load) });
     }

@@ -70,6 +70,9 @@ records! {
         pub last_id: u64,
         /// What the longer cancel keys are derived from.
         pub key_secret: Bytes,
+        /// What the channel for markers is named after.
+        #[serde(default)]
+        pub marker_number: Option<u64>,
         pub pauses: Pauses,
         pub databases: Vec<Database>,
     }
@@ -92,6 +95,9 @@ records! {
 
     /// What an old process still has, and what it has counted since it last said so.
     pub struct Census {
+        /// Those that it has itself replaced, and that are to call the new process.
+        #[serde(default)]
+        pub predecessors: Vec<u32>,
         /// `None` until all that could move at once have.
         pub clients: Option<Vec<RemainingClient>>,
         pub backends: Vec<BackendInfo>,
@@ -125,6 +131,16 @@ records! {
         /// What clients' logins have shown.
         pub credential: Option<Credential>,
         pub scram_keys: Option<ScramKeys>,
+        #[serde(default)]
+        pub logins: LoginChecks,
+    }
+
+    #[derive(Default)]
+    pub struct LoginChecks {
+        /// What each server's catalog said before the pool's backends had logged in.
+        pub fingerprints: Vec<(Endpoint, Bytes)>,
+        /// Those that had logged in by then are not for new clients.
+        pub distrusted: Moment,
     }
 
     pub enum Credential {

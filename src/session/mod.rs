@@ -45,7 +45,9 @@ pub use sender::{Sent, Stop, send};
 pub use settings::{AUTHORIZATION, Baseline, Names, READ_COMMITTED, ROLE, SettingsDoubt, Vars};
 pub use settle::{Doubt, Settled, ask, next_doubt, settle};
 pub use signal::Signal;
-pub use subscription::{Channels, MARKER_CHANNEL, MAX_SHARED_CHANNELS, Pushed, Source, Subscription};
+pub use subscription::{
+    Channels, MARKER_CHANNEL, MAX_SHARED_CHANNELS, Pushed, Source, Subscription, inherit_marker_number, marker_number,
+};
 pub use subscription::{addressee, end_of_listening, put_channel_command};
 
 use crate::catalog::{Catalog, Snapshot};

@@ -16,7 +16,7 @@ use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 
 pub use self::channels::{Channels, put_channel_command};
-pub use self::marker::{MARKER_CHANNEL, addressee};
+pub use self::marker::{MARKER_CHANNEL, addressee, inherit_marker_number, marker_number};
 pub(super) use self::moves::{recall, share};
 use crate::saved;
 use crate::wire::reply::{NOTIFICATION, Notification};

@@ -36,6 +36,19 @@ cases!(cancel_key_works_in_both_processes {
     long_cancel_key_works_in_both_processes: 2;
 });
 
+#[test]
+fn cancel_reaches_a_process_that_was_replaced_two_upgrades_ago() {
+    needs_proxy!();
+    let rig = setup().start();
+    let mut client = rig.client();
+    start_sleep(&rig, &mut client);
+    upgrade_all_but(rig.proxy(), 1);
+    rig.proxy().take_over();
+    client.cancel();
+    client.reply().fails("57014");
+    assert_eq!(rig.proxy().first().wait(), Some(0));
+}
+
 fn ends_a_holder_in_the_old_process(command: fn(&Rig) -> String) {
     needs_proxy!();
     let rig = setup().start();

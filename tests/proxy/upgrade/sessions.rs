@@ -46,6 +46,18 @@ fn startup_settings_are_still_what_reset_returns_to() {
 }
 
 #[test]
+fn default_that_was_altered_before_reaches_a_new_client_afterwards() {
+    needs_proxy!();
+    let rig = setup().start();
+    rig.on_every_backend(|_| {});
+    rig.client().run(format!("alter database {} set timezone = 'Asia/Tokyo'", rig.db.name()));
+    upgrade(rig.proxy());
+    let mut client = rig.client_with(&[("DateStyle", "German")]);
+    assert_eq!(client.parameters["TimeZone"], "Asia/Tokyo");
+    assert_eq!(client.value("show timezone"), "Asia/Tokyo");
+}
+
+#[test]
 fn prepared_statements_work_on_old_and_new_backends() {
     needs_proxy!();
     let rig = setup().start();
