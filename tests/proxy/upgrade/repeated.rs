@@ -1,6 +1,6 @@
 //! Fifty upgrades in a row, under traffic.
 
-use rig::{Process, Rig, eventually_eq};
+use rig::{Process, Rig, eventually, eventually_eq};
 
 use super::old_processes;
 use super::tls::{Encryptor, secure};
@@ -75,7 +75,10 @@ fn old_process_does_not_stay_for_a_tls_client_that_has_been_ended() {
     let encryptor = Encryptor::to(rig.port());
     let _client = Traffic::new(encryptor.port(), &rig.db).client();
     rig.proxy().take_over();
-    eventually_eq("old processes", [rig.proxy().pid()], || old_processes(rig.proxy()));
-    rig.console().0.run("kill");
+    let mut console = rig.console();
+    eventually("the client has moved", || {
+        console.show("OLD_PROCESSES").iter().any(|row| row["tls_connections"] == "1")
+    });
+    console.0.run("kill");
     assert_eq!(rig.proxy().first().wait(), Some(0));
 }
