@@ -360,7 +360,7 @@ impl Link {
     /// Whether the server has whole requests to answer, and needs no more of the client's for that.
     pub fn awaits_only_answers(&self) -> bool {
         let flow = &self.flow;
-        flow.has_requests() && !flow.is_unsynced() && !flow.is_copying_in() && !flow.is_streaming()
+        flow.ends_with_sync_or_query() && !flow.is_unsynced() && !flow.is_copying_in() && !flow.is_streaming()
     }
 
     /// Call this before [`Link::save`], which leaves nobody to read the answers that would do it.

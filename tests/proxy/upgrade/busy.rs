@@ -1,6 +1,6 @@
 //! What is running ends in the old process, within reach of the new one and within its budgets.
 
-use rig::frontend::{VERSION, copy_data, copy_done, packet, startup};
+use rig::frontend::{VERSION, copy_data, copy_done, packet, parse, query, startup};
 use rig::{Client, NULL, Rig, eventually_eq};
 
 use super::{LOCK, holder, upgrade, upgrade_all_but};
@@ -104,10 +104,20 @@ fn result_that_is_half_read_arrives_whole() {
 }
 
 #[test]
+fn statement_that_is_held_behind_the_proxys_own_close_is_answered() {
+    needs_proxy!();
+    let rig = setup().start();
+    let mut client = rig.stranger();
+    upgrade_all_but(rig.proxy(), 1);
+    client.sync(&[parse("named", "table missing")]).fails("42P01");
+    client.query("listen jobs").fails("25P02");
+}
+
+#[test]
 fn request_that_is_half_sent_is_answered() {
     needs_proxy!();
     let rig = setup().start();
-    let (mut client, request) = (rig.client(), rig::frontend::query("select 42"));
+    let (mut client, request) = (rig.client(), query("select 42"));
     client.send(&[request[..3].to_vec()]);
     upgrade(rig.proxy());
     assert_eq!(client.send(&[request[3..].to_vec()]).reply().value(), "42");
