@@ -358,12 +358,12 @@ fn unexpected(tag: u8) -> Report {
 
 /// For a new process.
 impl Flow {
-    /// Whether every answer that is due can be passed on unread, but for the changes to the client's statements.
     /// If not, the server may keep its answers, even to the proxy's own Close, until more has come.
     pub(super) fn ends_with_sync_or_query(&self) -> bool {
         self.requests.back().is_some_and(|request| !matches!(request.kind, Kind::Extended))
     }
 
+    /// Whether every answer that is due can be passed on unread, but for the changes to the client's statements.
     pub(super) fn can_be_saved(&self) -> bool {
         let is_plain = |request: &Request| match &request.purpose {
             Purpose::None | Purpose::Change | Purpose::Describe(_) | Purpose::Evict(_) | Purpose::Discard(_) => true,
