@@ -36,19 +36,17 @@ async fn exit_of(child: &mut Child) -> io::Result<ExitStatus> {
 
 impl Launcher {
     /// Call this at the start, while the path still leads to this binary. A symbolic link in it is kept.
-    pub fn new() -> io::Result<Launcher> {
+    pub fn new() -> Launcher {
         let mut arguments = std::env::args_os();
-        let path = match arguments.next().filter(|name| name.as_encoded_bytes().contains(&b'/')) {
-            Some(name) => std::path::absolute(name)?,
-            None => std::env::current_exe()?,
-        };
-        Ok(Launcher {
-            path,
+        let name = PathBuf::from(arguments.next().unwrap_or_default());
+        let found = if name.components().count() > 1 { std::path::absolute(&name) } else { std::env::current_exe() };
+        Launcher {
+            path: found.unwrap_or(name),
             arguments: arguments.collect(),
             outcomes: broadcast::channel(1).0,
             obstacle: Mutex::default(),
             has_moved_clients: AtomicBool::new(false),
-        })
+        }
     }
 
     pub fn set_obstacle(&self, obstacle: Option<&'static str>) {

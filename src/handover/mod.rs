@@ -102,8 +102,8 @@ impl Handover {
         pidfile: Option<Pidfile>,
         takeover: Option<Takeover>,
     ) -> io::Result<Handover> {
-        let launcher = Arc::new(Launcher::new()?);
-        let listener = if listener.is_some() { listener } else { rendezvous.listen()? };
+        let launcher = Arc::new(Launcher::new());
+        let listener = listener.or_else(|| rendezvous.listen().ok());
         let (relatives, predecessors, tunnels) = Default::default();
         let mut own = Handover {
             proxy,
@@ -191,9 +191,11 @@ impl Handover {
                 listener.set_nonblocking(true)?;
                 return UnixListener::from_std(listener);
             }
-            self.launcher.set_obstacle(Some("another process has the socket that is named for this configuration"));
+            self.launcher.set_obstacle(Some(
+                "the socket that is named for this configuration is another process's, or is forbidden",
+            ));
             tokio::time::sleep(TWIN_PAUSE).await;
-            self.listener = self.rendezvous.listen()?;
+            self.listener = self.rendezvous.listen().ok();
         }
     }
 

@@ -45,12 +45,8 @@ impl Rendezvous {
         SocketAddr::from_abstract_name(format!("lockkeeper-{user}-{hash}")).map(Rendezvous)
     }
 
-    /// `None` if another process has it.
-    pub fn listen(&self) -> io::Result<Option<UnixListener>> {
-        match UnixListener::bind_addr(&self.0) {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse => Ok(None),
-            bound => bound.map(Some),
-        }
+    pub fn listen(&self) -> io::Result<UnixListener> {
+        UnixListener::bind_addr(&self.0)
     }
 
     /// `None` if no process has it.
