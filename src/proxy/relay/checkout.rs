@@ -257,6 +257,15 @@ impl Checkout {
         }
     }
 
+    pub fn is_parked(&self) -> bool {
+        matches!(self.stage, Stage::Parked { .. })
+    }
+
+    /// Whether it is parked, and nobody is ahead of it any more.
+    pub fn is_called(&self) -> bool {
+        self.is_parked() && self.call.as_ref().is_none_or(|call| call.turn.may_go())
+    }
+
     /// For a move to another process, where it waits on with the same age.
     pub fn break_off(self, front: &mut Frontend, now: Moment) {
         self.leave_stage(front, now);

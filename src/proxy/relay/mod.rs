@@ -287,6 +287,13 @@ impl Relay {
             },
             Order::Retry => {
                 self.state = match std::mem::take(&mut self.state) {
+                    // Its leader may only have moved, and then it parks again there.
+                    State::Waiting(checkout)
+                        if IS_HANDING_OVER.load(Ordering::Relaxed) && checkout.is_called() && self.front.can_move() =>
+                    {
+                        checkout.break_off(&mut self.front, step.now);
+                        State::default()
+                    }
                     State::Waiting(checkout) => checkout.retry(&mut self.front, step.now),
                     State::Attached(mut attached) => {
                         attached.retry_pin(&self.front, step.now);
@@ -400,7 +407,12 @@ impl Relay {
             listening.end_if_shared();
         }
         self.leave_batch();
-        let can_move = !matches!(&self.state, State::Attached(attached) if !attached.can_move(&self.front, step.now));
+        let can_move = match &self.state {
+            State::Idle(_) => true,
+            // Ahead of its leader, it would find no line there and go to the server.
+            State::Waiting(checkout) => !checkout.is_parked() || checkout.is_called(),
+            State::Attached(attached) => attached.can_move(&self.front, step.now),
+        };
         if !can_move || !self.front.can_move() {
             return false;
         }
