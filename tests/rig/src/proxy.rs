@@ -105,6 +105,8 @@ impl Proxy {
     /// Starts a successor with `-R`, and waits until it accepts. Clients may still be on their way to it.
     #[track_caller]
     pub fn take_over(&self) -> Process {
+        // Its port is open a moment before it can be found.
+        self.first().wait_for_log("listening on");
         let successor = self.spawn_again(&["-R"]);
         successor.wait_for_log("listening on");
         successor
