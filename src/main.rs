@@ -93,6 +93,8 @@ async fn begin(
     let running = if takes_over { Takeover::begin(&rendezvous).await.map_err(explain)? } else { None };
     let (takeover, inherited) = running.unzip();
     let inherited: Sockets = inherited.unwrap_or_default();
+    // First, so that whoever finds the port open can take over.
+    let listener = inherited.rendezvous.or_else(|| rendezvous.listen().ok());
     let (pidfile, listeners) = match claim(&config.settings, inherited.listeners, takeover.as_ref().map(Takeover::pid))
     {
         Ok(claims) => claims,
@@ -106,7 +108,7 @@ async fn begin(
     let (errands, to_do) = tokio::sync::mpsc::unbounded_channel();
     let pooler = Pooler::start(setup, Threads::start(&config.settings)?);
     let proxy = Proxy::start(pooler, listeners, errands, source, logging, admin::serve_console);
-    let handover = Handover::start(proxy.clone(), to_do, rendezvous, inherited.rendezvous, pidfile, takeover);
+    let handover = Handover::start(proxy.clone(), to_do, rendezvous, listener, pidfile, takeover);
     let handover = handover.await.map_err(explain)?;
     proxy.set_accepting(Accepting::Yes);
     admin::start(&proxy)?;

@@ -92,7 +92,7 @@ async fn run_errands(mut errands: UnboundedReceiver<Errand>, relatives: Arc<Rela
 }
 
 impl Handover {
-    /// `listener` is the rendezvous's, if that was inherited. With a `takeover`, this returns once the old process
+    /// `listener` is the rendezvous's, unless another process has that. With a `takeover`, this returns once the old process
     /// accepts no more.
     pub async fn start(
         proxy: Arc<Proxy>,
@@ -103,7 +103,6 @@ impl Handover {
         takeover: Option<Takeover>,
     ) -> io::Result<Handover> {
         let launcher = Arc::new(Launcher::new());
-        let listener = listener.or_else(|| rendezvous.listen().ok());
         let (relatives, predecessors, tunnels) = Default::default();
         let mut own = Handover {
             proxy,
@@ -257,7 +256,7 @@ impl Handover {
             http: http.as_ref().map(save).transpose()?,
             rendezvous: saver.descriptor(listener.as_fd())?,
             last_id: pooler.new_id(),
-            marker_number: Some(marker_number()),
+            marker_number: marker_number(),
             key_secret: cancel::key_secret().to_vec().into(),
             pauses: census::pauses(pooler),
             databases: pooler.databases().iter().map(|database| database.save()).collect(),

@@ -70,9 +70,7 @@ impl Takeover {
             rendezvous: Some(UnixListener::from(loader.descriptor(offer.rendezvous)?)),
         };
         cancel::inherit_key_secret(&offer.key_secret)?;
-        if let Some(number) = offer.marker_number {
-            inherit_marker_number(number);
-        }
+        inherit_marker_number(offer.marker_number);
         Ok(Some((Takeover { channel, offer }, sockets)))
     }
 

@@ -71,8 +71,7 @@ records! {
         /// What the longer cancel keys are derived from.
         pub key_secret: Bytes,
         /// What the channel for markers is named after.
-        #[serde(default)]
-        pub marker_number: Option<u64>,
+        pub marker_number: u64,
         pub pauses: Pauses,
         pub databases: Vec<Database>,
     }
@@ -96,7 +95,6 @@ records! {
     /// What an old process still has, and what it has counted since it last said so.
     pub struct Census {
         /// Those that it has itself replaced, and that are to call the new process.
-        #[serde(default)]
         pub predecessors: Vec<u32>,
         /// `None` until all that could move at once have.
         pub clients: Option<Vec<RemainingClient>>,
@@ -131,11 +129,9 @@ records! {
         /// What clients' logins have shown.
         pub credential: Option<Credential>,
         pub scram_keys: Option<ScramKeys>,
-        #[serde(default)]
         pub logins: LoginChecks,
     }
 
-    #[derive(Default)]
     pub struct LoginChecks {
         /// What each server's catalog said before the pool's backends had logged in.
         pub fingerprints: Vec<(Endpoint, Bytes)>,

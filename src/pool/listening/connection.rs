@@ -74,11 +74,6 @@ impl ListenerConnection {
         ListenerConnection { lease, listener, is_muted: false, predecessor: None }
     }
 
-    /// One from a process that this one did not take over from has heard another channel.
-    pub async fn hear_markers(&mut self) -> Result<(), CodecError> {
-        self.command("LISTEN", &[MARKER_CHANNEL.as_bytes().into()]).await
-    }
-
     pub fn listener(&self) -> &Arc<SharedListener> {
         &self.listener
     }

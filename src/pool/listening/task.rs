@@ -120,7 +120,6 @@ async fn serve(
     listener: &Arc<SharedListener>,
     connection: &mut ListenerConnection,
 ) -> Result<oneshot::Sender<LentListener>, End> {
-    connection.hear_markers().await?;
     let mut reviews = tokio::time::interval(REVIEW);
     reviews.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let (mut successor, mut attempts) = (None::<Opening>, 0..);
