@@ -55,10 +55,8 @@ impl Admission {
     pub fn holds_back(self, kind: PinKind) -> bool {
         match self {
             Admission::Open => false,
-            Admission::Draining(Awaited::OtherState) | Admission::Closing(Awaited::OtherState) => {
-                kind == PinKind::LockCall || kind == PinKind::State
-            }
-            _ => kind == PinKind::LockCall,
+            Admission::Draining(Awaited::Holders) | Admission::Closing(Awaited::Holders) => kind == PinKind::LockCall,
+            _ => kind == PinKind::LockCall || kind == PinKind::State,
         }
     }
 
