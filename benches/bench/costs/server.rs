@@ -151,7 +151,7 @@ pub fn upkeep(setup: Setup) -> Vec<Cost> {
     };
     let mut clients: Vec<_> = (0..DATABASES).map(connect).collect();
     let at_rest = server_time(&rig, || std::thread::sleep(UPKEEP));
-    let in_use = server_time(&rig, || {
+    let query_each = |clients: &mut [Client]| {
         let start = Instant::now();
         for turn in 0..DATABASES * UPKEEP.as_secs() as usize {
             clients[turn % DATABASES].run("select count(*) from pg_am");
@@ -159,10 +159,22 @@ pub fn upkeep(setup: Setup) -> Vec<Cost> {
                 Duration::from_secs_f64((turn + 1) as f64 / DATABASES as f64).saturating_sub(start.elapsed()),
             );
         }
-    });
+    };
+    let pooled = server_time(&rig, || query_each(&mut clients));
+    let mut clients: Vec<_> =
+        (0..DATABASES).map(|number| rig.db.cluster().connect(&format!("tenant_{number}"))).collect();
+    // A first query fills the caches, as on the pooled backends.
+    clients.iter_mut().for_each(|client| drop(client.run("select count(*) from pg_am")));
+    // The upkeep at rest goes on meanwhile.
+    let direct = server_time(&rig, || query_each(&mut clients)).saturating_sub(at_rest);
     let share = |time: Duration| time.div_duration_f64(UPKEEP) * 100.0;
     vec![
         Cost::new("150 databases at rest, of a server core", share(at_rest), 1.0, Unit::Percent),
-        Cost::new("The same with one query a second each, those included", share(in_use), 5.0, Unit::Percent),
+        Cost::new(
+            format!("The same with one query a second each, beyond the {:.2}% that those cost directly", share(direct)),
+            share(pooled.saturating_sub(direct)),
+            5.0,
+            Unit::Percent,
+        ),
     ]
 }
